@@ -1,0 +1,61 @@
+//! The options that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Global, values};
+use crate::report::json;
+use crate::report::output::Outputs;
+use crate::selector::Selector;
+
+pub const DEFAULT_THRESHOLD: Duration = Duration::from_millis(100);
+pub const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(10);
+pub const SHORTEST_THRESHOLD: Duration = Duration::from_nanos(1);
+/// Below this, an ordinary scheduling delay would pass for a hang.
+pub const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// The help of `--device` in the commands that take every GPU by default.
+pub const ALL_DEVICES_HELP: &str = "Indices, ranges, UUIDs, PCI addresses or `all` [default: all]";
+
+#[derive(Args)]
+#[command(next_help_heading = "Devices and deadlines")]
+pub struct ProbeArgs {
+    /// Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]
+    #[arg(short, long, value_name = "DEVICES", value_delimiter = ',')]
+    pub device: Vec<Selector>,
+    /// Report a hang when a call or a wait has not returned after this long [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
+    pub hang_timeout: Option<Duration>,
+    /// The same for the driver's start-up, which is never a stall
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
+    pub init_timeout: Duration,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Files (%h, %p and %r stand for the host, process and rank)")]
+pub struct OutputArgs {
+    /// Also save the JSON document to this file
+    #[arg(short, long, value_name = "FILE", value_parser = file)]
+    pub output: Option<PathBuf>,
+}
+
+impl OutputArgs {
+    /// Checks every file, so that a long run does not end with nowhere to go.
+    pub fn open(&self, global: &Global) -> anyhow::Result<Outputs> {
+        let mut outputs = Outputs::new(global.json);
+        outputs.add(self.output.as_deref(), json::render)?;
+        Ok(outputs)
+    }
+}
+
+pub fn file(text: &str) -> Result<PathBuf, String> {
+    match text {
+        "" => Err("the file name is empty".into()),
+        "-" => Err("for standard output, write /dev/stdout or use --json".into()),
+        _ => Ok(text.into()),
+    }
+}

@@ -1,0 +1,99 @@
+//! The command line. The help, the man pages and the completions all come from these definitions.
+
+pub mod common;
+pub mod latch;
+pub mod simulate;
+pub mod soak;
+pub mod values;
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+const AFTER_HELP: &str = "\
+Examples:
+  gpu-streamdiag latch --timeout 10
+  gpu-streamdiag soak --iterations 1000000
+  gpu-streamdiag soak --simulate=stall -n 1000     (needs no GPU)
+
+Exit status:
+  0      everything asked for ran, and passed
+  1      a stall, hang, wrong result, device error or driver crash was found
+  2      bad arguments, or a file that cannot be read or written
+  3      nothing failed, but something could not be concluded
+  128+N  interrupted by signal N; the results so far are still written";
+
+/// Finds and explains hangs and stalls in CUDA streams, events and driver calls
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "General options")]
+pub struct Global {
+    /// Print one JSON document in place of the tables
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(flatten)]
+    pub simulate: simulate::SimulateArgs,
+    /// Show more, and log to standard error; twice for every message (RUST_LOG also works)
+    #[arg(short, long, global = true, action = ArgAction::Count, conflicts_with = "quiet")]
+    pub verbose: u8,
+    /// Show no progress and no warnings on standard error
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Hold a stream with a kernel, time the host's calls, and check the event contract
+    Latch(latch::LatchArgs),
+    /// Launch, wait and verify over and over, to catch rare stalls and hangs
+    Soak(soak::SoakArgs),
+    /// Show the driver, the devices and the variables that affect them
+    #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
+    Info(common::ProbeArgs),
+    /// Print the completion script for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print a man page
+    Man {
+        /// The command whose page to print
+        command: Option<String>,
+        /// Write all the pages into this folder
+        #[arg(long, value_name = "DIR", conflicts_with = "command")]
+        dir: Option<PathBuf>,
+    },
+}
+
+/// The whole definition. A negative number reaches its parser, which says what is wrong with it.
+pub fn definition() -> clap::Command {
+    let take_negatives = |arg: clap::Arg| {
+        let names = arg.get_value_names().unwrap_or_default();
+        let numeric =
+            names.iter().any(|name| ["DURATION", "N", "DEVICES"].contains(&name.as_str()));
+        if numeric { arg.allow_hyphen_values(true) } else { arg }
+    };
+    Cli::command()
+        .mut_args(take_negatives)
+        .mut_subcommands(|command| command.mut_args(take_negatives).args_override_self(true))
+}
+
+pub fn parse() -> Cli {
+    Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definition_is_consistent() {
+        super::definition().debug_assert();
+    }
+}

@@ -1,0 +1,113 @@
+//! `--simulate`, and whether a command can meet the fault that it names.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::Args;
+use clap::builder::PossibleValue;
+
+use super::values::{self, Listed};
+use crate::simulation::{Scenario, Simulation};
+
+const HEALTHY: &str = "healthy";
+const MOST_GPUS: u64 = 64;
+
+#[derive(Args)]
+pub struct SimulateArgs {
+    /// Use the built-in simulated driver and no GPU, optionally with a fault
+    #[arg(long, global = true, value_name = "FAULT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = HEALTHY, value_parser = parser(), hide_possible_values = true, long_help = long_help())]
+    simulate: Option<Request>,
+    /// Simulate this many GPUs; a fault strikes the last one
+    #[arg(long, global = true, value_name = "N", value_parser = values::count_in(1..=MOST_GPUS))]
+    simulate_gpus: Option<u64>,
+}
+
+#[derive(Clone)]
+struct Request {
+    scenario: Option<Scenario>,
+    at: Option<u64>,
+}
+
+fn choices() -> impl Iterator<Item = (&'static str, Option<Scenario>)> {
+    [(HEALTHY, None)].into_iter().chain(Scenario::ALL.iter().map(|entry| (entry.1, Some(entry.0))))
+}
+
+fn parser() -> Listed<Request> {
+    let parse = |text: &str| {
+        let (name, at) = text.split_once('@').map_or((text, None), |(name, at)| (name, Some(at)));
+        Ok(Request {
+            scenario: values::choose(name, choices())?,
+            at: at.map(values::positive_count).transpose()?,
+        })
+    };
+    Listed { parse, choices: choices().map(|choice| PossibleValue::new(choice.0)).collect() }
+}
+
+fn long_help() -> String {
+    let faults = Scenario::ALL.iter().map(|(_, name, help)| format!("\n  {name:<16} {help}"));
+    "Use the built-in simulated driver and no GPU, optionally with a fault. FAULT@N strikes at the Nth launch.\n".to_owned() + &faults.collect::<String>()
+}
+
+/// What a command does on each GPU, as far as faults are concerned.
+#[derive(Default)]
+pub struct Exercises {
+    /// How many kernels it is sure to launch.
+    pub launches: u64,
+    /// The launch at which a fault strikes by default, if not the first.
+    pub usual_launch: u64,
+    /// The launch after which it queues no more host functions.
+    pub host_functions_until: u64,
+    pub elapsed_queries: bool,
+    pub frees: bool,
+    pub records_under_latch: bool,
+    /// How long a call may take before it has stalled.
+    pub stall_limit: Duration,
+}
+
+impl SimulateArgs {
+    pub fn resolve(&self, exercises: &Exercises) -> anyhow::Result<Option<Simulation>> {
+        let Some(Request { scenario, at }) = self.simulate else {
+            if self.simulate_gpus.is_some() {
+                bail!("--simulate-gpus needs --simulate");
+            }
+            return Ok(None);
+        };
+        let simulation = Simulation {
+            scenario,
+            at: at.unwrap_or(exercises.usual_launch.max(1)),
+            stall: exercises.stall_limit * 2 + Duration::from_millis(50),
+            gpus: self.simulate_gpus.unwrap_or(1) as u32,
+        };
+        if let Some(need) =
+            scenario.and_then(|scenario| unmet_need(scenario, simulation.at, exercises))
+        {
+            bail!("this run cannot meet the fault `{simulation}`, which needs {need}");
+        }
+        Ok(Some(simulation))
+    }
+}
+
+fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'static str> {
+    use Scenario::*;
+    let (met, need) = match scenario {
+        InitHang | NoDevice | StubLibrary | DriverMismatch | ExclusiveMode | OutOfMemory
+        | OldGpu | OldDriver | Watchdog => return None,
+        Stall | RepeatedStall | Hang | GpuHang | NoStart | StaleResult | DeviceError
+        | UnknownCode | Crash => (
+            at <= exercises.launches,
+            "a command that launches enough kernels, such as latch or soak",
+        ),
+        LostWakeup => {
+            (at <= exercises.host_functions_until, "a callback wait: soak --wait callback")
+        }
+        EarlyElapsed | WrongElapsed => {
+            (exercises.elapsed_queries, "an elapsed-time query: latch, or soak --wait event")
+        }
+        PromptFree | SlowFree => (exercises.frees, "a free: latch --call mem-free, or calls"),
+        WaitingRecord => {
+            (exercises.records_under_latch, "an event recorded behind a latch: latch, or calls")
+        }
+    };
+    (!met).then_some(need)
+}

@@ -1,0 +1,103 @@
+//! `soak`.
+
+use super::progress::Status;
+use super::session::{FIRST_DEVICE, Probe, Session};
+use super::stamp;
+use crate::cli::Global;
+use crate::cli::simulate::Exercises;
+use crate::cli::soak::SoakArgs;
+use crate::diagnose::environment::Environment;
+use crate::diagnose::soak;
+use crate::observe::SoakTally;
+use crate::probes::soak::{Length, Plan};
+use crate::report::model::{
+    Body, CommonSettings, Finding, SoakMeasurements, SoakSettings, WaitMode,
+};
+use crate::supervise::Run;
+use crate::units;
+use crate::worker::protocol::Step;
+
+/// A simulated fault strikes in this round, so that there are results before it.
+const FAULT_ROUND: u64 = 100;
+
+/// One plan for each wait mode. They differ in nothing else.
+struct Soak(Vec<Plan>);
+
+pub fn run(args: &SoakArgs, global: &Global) -> anyhow::Result<u8> {
+    let soak = Soak(args.plans(&stamp::inherited_environment()));
+    let steps: Vec<_> = soak.0.iter().cloned().map(Step::Soak).collect();
+    Session::open(&args.probe, global, FIRST_DEVICE, &soak.exercises())?.probe(&soak, &steps)
+}
+
+impl Soak {
+    fn exercises(&self) -> Exercises {
+        let plan = &self.0[0];
+        let (rounds, usual_launch) = match plan.length {
+            Length::Rounds(rounds) => (rounds, FAULT_ROUND.min(rounds.div_ceil(2))),
+            Length::Time(_) => (1, 1),
+        };
+        let position = |mode| self.0.iter().position(|plan| plan.wait == mode);
+        Exercises {
+            launches: rounds * self.0.len() as u64,
+            usual_launch,
+            host_functions_until: position(WaitMode::Callback)
+                .map_or(0, |before| rounds * (before as u64 + 1)),
+            elapsed_queries: position(WaitMode::Event).is_some(),
+            stall_limit: plan.threshold + plan.allowance,
+            ..Exercises::default()
+        }
+    }
+}
+
+impl Probe for Soak {
+    fn body(&self, runs: &[Run], common: CommonSettings) -> Body {
+        let plan = &self.0[0];
+        let (iterations, duration_s) = match plan.length {
+            Length::Rounds(rounds) => (Some(rounds), None),
+            Length::Time(time) => (None, Some(time.as_secs_f64())),
+        };
+        let settings = SoakSettings {
+            wait: self.0.iter().map(|plan| plan.wait).collect(),
+            iterations,
+            duration_s,
+            work_us: units::to_micros(plan.work),
+            threads: plan.threads as u32,
+            streams: plan.streams as u32,
+            threshold_ms: units::to_millis(plan.threshold),
+            max_stalls: plan.max_stalls,
+            fail_fast: plan.fail_fast,
+            common,
+        };
+        let runs: Vec<_> = runs.iter().flat_map(|run| run.log.soak_runs()).collect();
+        let iterations_completed = runs.iter().map(|run| run.iterations_completed).sum();
+        Body::Soak { settings, measurements: SoakMeasurements { iterations_completed, runs } }
+    }
+
+    fn findings(&self, run: &Run, _: &Environment) -> Vec<Finding> {
+        run.log
+            .soak_runs()
+            .iter()
+            .zip(&self.0)
+            .flat_map(|(run, plan)| soak::findings(run, plan))
+            .collect()
+    }
+
+    fn status(&self, runs: &[Run]) -> Option<Status> {
+        let tallies: Vec<_> = runs.iter().flat_map(|run| run.log.soaks.values()).collect();
+        let share_done = |tally: &&SoakTally| match tally.plan.length {
+            Length::Rounds(rounds) => tally.rounds as f64 / rounds as f64,
+            Length::Time(time) => tally.elapsed().div_duration_f64(time).min(1.0),
+        };
+        let current =
+            runs.iter().filter_map(|run| run.log.soaks.values().rfind(|tally| tally.rounds > 0));
+        let rate: f64 = current
+            .map(|tally| tally.rounds as f64 / tally.elapsed().as_secs_f64().max(0.02))
+            .sum();
+        let rounds = units::counted(tallies.iter().map(|tally| tally.rounds).sum(), "round");
+        let stalls = units::counted(tallies.iter().map(|tally| tally.stalls).sum(), "stall");
+        Some(Status {
+            done: tallies.iter().map(share_done).sum::<f64>() / tallies.len() as f64,
+            message: format!("{rounds}, {}/s, {stalls}", units::count(rate as u64)),
+        })
+    }
+}

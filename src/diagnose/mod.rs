@@ -1,0 +1,12 @@
+//! From observations to findings. Everything here is pure: no I/O, and no clock.
+
+pub mod contract;
+pub mod ending;
+pub mod environment;
+mod failure;
+pub mod latch;
+pub mod soak;
+
+/// The remedy for a fault that lies in the driver or the hardware.
+const SUSPECT_THE_GPU: &str = "Look for Xid messages in the kernel log (dmesg), and run again. If it \
+    recurs, take this GPU out of service and send the report with nvidia-bug-report.sh to NVIDIA.";

@@ -1,0 +1,6 @@
+//! The experiments. They run in a worker, report what they see, and judge nothing.
+
+pub mod calls;
+pub mod hold;
+pub mod latch;
+pub mod soak;

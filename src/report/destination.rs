@@ -1,0 +1,145 @@
+//! A file that a report is saved to: checked before the run, and replaced atomically.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use rustix::fs::{Access, OFlags, access, fcntl_setfl};
+use tempfile::NamedTempFile;
+
+/// Where launchers put a process's rank, most specific first.
+pub const RANK_VARIABLES: [&str; 5] =
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// The kernel's own limit.
+const MOST_LINKS: usize = 40;
+
+pub struct Destination {
+    /// As the user would recognize it.
+    name: PathBuf,
+    target: Target,
+}
+
+enum Target {
+    /// A regular file, or none yet, with links followed.
+    Replace(PathBuf),
+    /// A device, a pipe or an inherited descriptor, which can only be written to once.
+    Stream(File),
+}
+
+impl Destination {
+    /// Expands `%h`, `%p` and `%r`, and checks that the file can be written, without touching it.
+    pub fn open(pattern: &Path) -> anyhow::Result<Self> {
+        let name = expand(pattern);
+        let target = Target::open(&name).with_context(|| cannot_write(&name))?;
+        Ok(Self { name, target })
+    }
+
+    /// The file that is replaced, unless this is a stream.
+    pub fn file(&self) -> Option<&Path> {
+        match &self.target {
+            Target::Replace(path) => Some(path),
+            Target::Stream(_) => None,
+        }
+    }
+
+    pub fn write(&self, text: &str) -> anyhow::Result<()> {
+        let result = match &self.target {
+            Target::Replace(path) => replace(path, text),
+            Target::Stream(file) => write_to_stream(file, text),
+        };
+        result.with_context(|| cannot_write(&self.name))
+    }
+}
+
+/// A reader that has gone away is no error: it has read all that it wanted.
+pub fn write_to_stream(mut stream: impl Write, text: &str) -> io::Result<()> {
+    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+fn cannot_write(name: &Path) -> String {
+    format!("cannot write {}", name.display())
+}
+
+impl Target {
+    fn open(name: &Path) -> io::Result<Self> {
+        if name.as_os_str().as_bytes().ends_with(b"/") || name.is_dir() {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        let path = follow_links(name)?;
+        let kind = match fs::metadata(&path) {
+            Ok(metadata) => Some(metadata.file_type()),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        if path.starts_with("/proc") || kind.is_some_and(|kind| !kind.is_file()) {
+            // Without O_NONBLOCK, opening a pipe that has no reader would hang.
+            let file = OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(name)?;
+            fcntl_setfl(&file, OFlags::APPEND)?;
+            return Ok(Self::Stream(file));
+        }
+        if kind.is_some() {
+            access(&path, Access::WRITE_OK)?;
+        }
+        // A byte is enough to find a disk that is full already.
+        temporary_beside(&path)?.as_file().write_all(b"\n")?;
+        Ok(Self::Replace(path))
+    }
+}
+
+/// Resolves links, so that they survive, but stops at `/proc`, whose links name open descriptors.
+fn follow_links(name: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(name)?;
+    for _ in 0..MOST_LINKS {
+        let folder = path.parent().unwrap_or(&path).canonicalize()?;
+        path = folder.join(path.file_name().ok_or(ErrorKind::IsADirectory)?);
+        match fs::read_link(&path) {
+            Ok(target) if !path.starts_with("/proc") => path = folder.join(target),
+            _ => return Ok(path),
+        }
+    }
+    Err(io::Error::from_raw_os_error(libc::ELOOP))
+}
+
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    // Collectors run as another user, so a new file gets the usual mode and not a private one.
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".streamdiag-").suffix(".tmp").permissions(Permissions::from_mode(0o666));
+    // The library's message would name the temporary file.
+    builder.tempfile_in(path.parent().unwrap_or(path)).map_err(|error| error.kind().into())
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let temporary = temporary_beside(path)?;
+    if let Ok(existing) = fs::metadata(path) {
+        temporary.as_file().set_permissions(existing.permissions())?;
+    }
+    temporary.as_file().write_all(text.as_bytes())?;
+    temporary.as_file().sync_data()?;
+    temporary.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+fn expand(pattern: &Path) -> PathBuf {
+    let mut path = Vec::new();
+    let mut bytes = pattern.as_os_str().as_bytes().iter().copied().peekable();
+    while let Some(byte) = bytes.next() {
+        match bytes.next_if(|next| byte == b'%' && b"hpr%".contains(next)) {
+            Some(b'h') => path.extend(rustix::system::uname().nodename().to_bytes()),
+            Some(b'p') => path.extend(std::process::id().to_string().bytes()),
+            Some(b'r') => path.extend(rank().to_string().bytes()),
+            _ => path.push(byte),
+        }
+    }
+    OsString::from_vec(path).into()
+}
+
+fn rank() -> u32 {
+    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok()).unwrap_or(0)
+}

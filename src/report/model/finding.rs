@@ -1,0 +1,112 @@
+//! Findings: what happened, the evidence, and what to do.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    /// What happened, in one line.
+    pub message: String,
+    /// The evidence, in words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    pub remedy: String,
+    /// The driver call concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The UUID of the device concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// The evidence, for scripts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub evidence: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// Fails the run, or for a `setup` finding leaves it unconcluded.
+    Error,
+    Warning,
+    Info,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Stall,
+    Hang,
+    LostWakeup,
+    Deadlock,
+    EventContract,
+    StaleResult,
+    DeviceError,
+    Crash,
+    CaptureConflict,
+    InvalidFree,
+    HiddenSync,
+    LongWait,
+    Environment,
+    GpuShared,
+    Hazard,
+    Setup,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, kind: Kind, message: impl Into<String>) -> Self {
+        let (message, detail, remedy) = (message.into(), String::new(), String::new());
+        Self {
+            kind,
+            severity,
+            message,
+            detail,
+            remedy,
+            call: None,
+            device: None,
+            evidence: BTreeMap::new(),
+        }
+    }
+
+    pub fn error(kind: Kind, message: impl Into<String>) -> Self {
+        Self::new(Severity::Error, kind, message)
+    }
+
+    pub fn warning(kind: Kind, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, kind, message)
+    }
+
+    /// Something that keeps a run from being concluded. `cause` names it for scripts.
+    pub fn setup(cause: &str, message: impl Into<String>) -> Self {
+        Self::error(Kind::Setup, message).evidence("cause", cause)
+    }
+
+    /// Adds a sentence to the detail.
+    pub fn detail(mut self, sentence: impl AsRef<str>) -> Self {
+        if !self.detail.is_empty() {
+            self.detail.push(' ');
+        }
+        self.detail.push_str(sentence.as_ref());
+        self
+    }
+
+    pub fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: remedy.into(), ..self }
+    }
+
+    pub fn call(self, call: impl ToString) -> Self {
+        Self { call: Some(call.to_string()), ..self }
+    }
+
+    pub fn evidence(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {
+        self.evidence.insert(name.into(), value.into());
+        self
+    }
+}

@@ -1,0 +1,69 @@
+//! Where a report goes, and in which formats.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use console::Term;
+
+pub use super::destination::{Destination, write_to_stream};
+use super::model::Report;
+use super::text::Page;
+use super::{json, text};
+
+/// A format is a function of the report.
+pub type Format = fn(&Report) -> String;
+
+pub struct Outputs {
+    stdout: Format,
+    files: Vec<(Destination, Format)>,
+}
+
+impl Outputs {
+    pub fn new(json: bool) -> Self {
+        let table: Format = |report| text::render(report, Page::for_terminal(&Term::stdout()));
+        Self { stdout: if json { json::render } else { table }, files: Vec::new() }
+    }
+
+    /// Adds a file, if one was asked for, and checks that it can be written.
+    pub fn add(&mut self, pattern: Option<&Path>, format: Format) -> anyhow::Result<()> {
+        let Some(pattern) = pattern else { return Ok(()) };
+        let destination = Destination::open(pattern)?;
+        if let Some(file) = destination.file()
+            && self.files.iter().any(|(other, _)| other.file() == Some(file))
+        {
+            bail!("two outputs would both be written to {}", file.display());
+        }
+        self.files.push((destination, format));
+        Ok(())
+    }
+
+    pub fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
+    /// Saves the results so far. A failure is only logged, since the last write may yet succeed.
+    pub fn refresh(&self, report: &Report) {
+        for (destination, format) in self.files.iter().filter(|(to, _)| to.file().is_some()) {
+            if let Err(error) = destination.write(&format(report)) {
+                tracing::warn!("{}", text::plain(&format!("{error:#}")));
+            }
+        }
+    }
+
+    /// Writes every file, even if one of them fails.
+    pub fn save(&self, report: &Report) -> anyhow::Result<()> {
+        let results: Vec<_> =
+            self.files.iter().map(|(to, format)| to.write(&format(report))).collect();
+        results.into_iter().collect()
+    }
+
+    /// Writes the files, then standard output. The results are shown even if a file fails.
+    pub fn deliver(&self, report: &Report) -> anyhow::Result<()> {
+        self.save(report).and(print(&(self.stdout)(report)))
+    }
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    write_to_stream(io::stdout().lock(), text).context("cannot write to standard output")
+}

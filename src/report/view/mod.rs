@@ -1,0 +1,100 @@
+//! A report's measurements as headings, sentences and tables, for any format that people read.
+//!
+//! The text in a block is raw: each format escapes it in its own way.
+
+mod latch;
+mod machine;
+mod soak;
+
+use super::model::{Body, Report, Severity, Verdict};
+use crate::supervise::signals;
+use crate::units;
+
+pub enum Block {
+    Heading(String),
+    Line(String),
+    Table(Table),
+    /// Labelled counts, to be drawn as bars on a log scale.
+    Bars(Vec<(String, u64)>),
+}
+
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+    /// The columns that hold numbers.
+    pub right_aligned: Vec<usize>,
+}
+
+impl Block {
+    /// A title that starts with `>` marks a column of numbers. With no title at all, no header is shown.
+    pub fn table<const N: usize>(
+        titles: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
+        Self::Table(Table {
+            header: titles.iter().map(|title| title.trim_start_matches('>').into()).collect(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+            right_aligned: (0..N).filter(|&column| titles[column].starts_with('>')).collect(),
+        })
+    }
+}
+
+/// What the run was, and what it ran on.
+pub fn title(report: &Report) -> String {
+    let title = format!("gpu-streamdiag {} on {}", report.body.command(), report.host.name);
+    if report.simulated { format!("{title}, simulated: no GPU was used") } else { title }
+}
+
+pub fn blocks(report: &Report) -> Vec<Block> {
+    let measurements = match &report.body {
+        Body::Info { measurements, .. } => return machine::in_full(report, measurements),
+        Body::Latch { measurements, .. } => {
+            measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
+        }
+        Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
+    };
+    machine::in_short(report).into_iter().chain(measurements).collect()
+}
+
+/// The outcome in a few words, to follow the verdict.
+pub fn summary(report: &Report) -> String {
+    let count = |severity| {
+        report.findings.iter().filter(|finding| finding.severity == severity).count() as u64
+    };
+    let mut parts = Vec::new();
+    if report.verdict == Verdict::Error {
+        parts.push("not concluded".into());
+    }
+    parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
+    parts.push(match &report.body {
+        Body::Info { measurements, .. } => {
+            format!("{} usable", units::counted(measurements.startups.len() as u64, "device"))
+        }
+        Body::Latch { measurements, .. } => units::counted(
+            measurements.runs.iter().map(|run| run.repeats_completed).sum(),
+            "window",
+        ),
+        Body::Soak { measurements, .. } => {
+            units::counted(measurements.iterations_completed, "round")
+        }
+    });
+    for (severity, noun) in [(Severity::Error, "error"), (Severity::Warning, "warning")] {
+        parts.extend((count(severity) > 0).then(|| units::counted(count(severity), noun)));
+    }
+    parts.push(units::seconds(report.duration_s));
+    parts.extend(report.simulated.then(|| "simulated".into()));
+    parts.join(", ")
+}
+
+/// `GPU 3`, where the report has more devices than one.
+pub fn device_label(report: &Report, uuid: &str) -> Option<String> {
+    let label = report.device(uuid).map_or(uuid.into(), |device| format!("GPU {}", device.index));
+    (report.devices.len() > 1).then_some(label)
+}
+
+/// A heading that names its device where that is needed.
+fn heading(report: &Report, uuid: &str, text: &str) -> Block {
+    Block::Heading(
+        device_label(report, uuid).map_or(text.into(), |label| format!("{label}: {text}")),
+    )
+}

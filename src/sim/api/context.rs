@@ -1,0 +1,167 @@
+//! Contexts: their life, and which one is current.
+
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use super::{Out, device, put};
+use crate::code::{self, Code, Result};
+use crate::config::CONFIG;
+use crate::engine::{Driver, Stalls, call};
+use crate::fault;
+use crate::scenario::Scenario;
+use crate::world::{CURRENT, Id};
+
+/// Creating or destroying a context takes this long, for one thread at a time.
+const CONTEXT_COST: Duration = Duration::from_millis(20);
+
+fn pay_for_context(driver: &mut Driver) {
+    static TURN: Mutex<()> = Mutex::new(());
+    driver.unlocked(|| {
+        let _turn = TURN.lock();
+        thread::sleep(CONTEXT_COST);
+    });
+}
+
+fn bring_up(driver: &mut Driver, id: Id, device: i32) -> Result {
+    device::exists(device)?;
+    match CONFIG.scenario_on(device) {
+        Some(Scenario::ExclusiveMode) => return Err(code::DEVICE_UNAVAILABLE),
+        Some(Scenario::OutOfMemory) => return Err(code::OUT_OF_MEMORY),
+        Some(Scenario::InitHang) => driver.unlocked(fault::hang),
+        _ => pay_for_context(driver),
+    }
+    if driver.context(id).legacy.is_none() {
+        let legacy = driver.add_stream(id, true);
+        let context = driver.context(id);
+        context.device = device;
+        context.legacy = Some(legacy);
+    }
+    Ok(())
+}
+
+fn bring_down(driver: &mut Driver, id: Id) -> Result {
+    let ops = driver.pending_in(id);
+    // A context that has failed is destroyed all the same.
+    let _ = driver.wait_for(id, &ops, Stalls::Everybody);
+    driver.tear_down(id);
+    pay_for_context(driver);
+    Ok(())
+}
+
+/// A primary context keeps its handle across resets.
+fn primary(driver: &mut Driver, device: i32) -> Id {
+    let fresh = driver.new_id();
+    *driver.primaries.entry(device).or_insert(fresh)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Id>, device: i32) -> Code {
+    call(|driver| {
+        let id = primary(driver, device);
+        if driver.context(id).legacy.is_none() {
+            bring_up(driver, id, device)?;
+        }
+        driver.context(id).retains += 1;
+        put(out, id)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Code {
+    call(|driver| {
+        let id = primary(driver, device);
+        let retains = &mut driver.context(id).retains;
+        *retains = retains.checked_sub(1).ok_or(code::INVALID_CONTEXT)?;
+        if *retains == 0 { bring_down(driver, id) } else { Ok(()) }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxReset_v2(device: i32) -> Code {
+    call(|driver| {
+        let id = primary(driver, device);
+        bring_down(driver, id)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxSetFlags_v2(device: i32, _flags: u32) -> Code {
+    call(|_| device::exists(device))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxCreate_v2(out: Out<Id>, _flags: u32, device: i32) -> Code {
+    call(|driver| {
+        let id = driver.new_id();
+        bring_up(driver, id, device)?;
+        CURRENT.with_borrow_mut(|stack| stack.push(id));
+        put(out, id)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxDestroy_v2(id: Id) -> Code {
+    call(|driver| {
+        driver.context(id).legacy.ok_or(code::INVALID_CONTEXT)?;
+        CURRENT.with_borrow_mut(|stack| stack.pop_if(|top| *top == id));
+        bring_down(driver, id)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetCurrent(id: Id) -> Code {
+    call(|_| {
+        CURRENT.with_borrow_mut(|stack| {
+            stack.pop();
+            stack.extend((id != 0).then_some(id));
+        });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetCurrent(out: Out<Id>) -> Code {
+    call(|_| put(out, CURRENT.with_borrow(|stack| stack.last().copied().unwrap_or(0))))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxPushCurrent_v2(id: Id) -> Code {
+    call(|driver| {
+        driver.usable(id)?;
+        CURRENT.with_borrow_mut(|stack| stack.push(id));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxPopCurrent_v2(out: Out<Id>) -> Code {
+    call(|_| {
+        let id = CURRENT.with_borrow_mut(Vec::pop).ok_or(code::INVALID_CONTEXT)?;
+        out.map_or(Ok(()), |out| put(Some(out), id))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSynchronize() -> Code {
+    call(|driver| {
+        let current = driver.current()?;
+        driver.break_captures(|_, context, _| context == current)?;
+        driver.wait_for_context(Stalls::Nobody)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetLimit(out: Out<usize>, _limit: u32) -> Code {
+    call(|driver| driver.current().and_then(|_| put(out, 1024)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetLimit(_limit: u32, _value: usize) -> Code {
+    call(|driver| driver.wait_for_context(Stalls::Everybody))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetCacheConfig(_config: u32) -> Code {
+    call(|driver| driver.current().map(drop))
+}

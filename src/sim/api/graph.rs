@@ -1,0 +1,75 @@
+//! Capturing, instantiating and launching graphs. A graph is a list of operations.
+
+use super::{Out, launch, put};
+use crate::capture::{Capture, THREAD_MODE};
+use crate::code::{self, Code, Result};
+use crate::engine::{Driver, call};
+use crate::schedule::Work;
+use crate::world::Id;
+
+fn store(driver: &mut Driver, out: Out<Id>, work: Vec<Work>) -> Result {
+    let id = driver.new_id();
+    driver.graphs.insert(id, work);
+    put(out, id)
+}
+
+fn copy_of(driver: &Driver, graph: Id) -> Result<Vec<Work>> {
+    driver.graphs.get(&graph).cloned().ok_or(code::INVALID_VALUE)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamBeginCapture_v2(handle: Id, mode: u32) -> Code {
+    call(|driver| {
+        let (id, _) = driver.resolve(handle)?;
+        match &mut driver.stream(id)?.capture {
+            Some(_) => return Err(code::ILLEGAL_STATE),
+            capture => *capture = Some(Capture::begin(mode)),
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamEndCapture(handle: Id, out: Out<Id>) -> Code {
+    call(|driver| {
+        let (id, _) = driver.resolve(handle)?;
+        let capture = driver.stream(id)?.capture.take().ok_or(code::ILLEGAL_STATE)?;
+        store(driver, out, capture.work.ok_or(code::STREAM_CAPTURE_INVALIDATED)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Code {
+    call(|_| mode.map(|mode| *mode = THREAD_MODE.replace(*mode)).ok_or(code::INVALID_VALUE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphInstantiateWithFlags(out: Out<Id>, graph: Id, _flags: u64) -> Code {
+    call(|driver| {
+        driver.current()?;
+        driver.unsafe_for_capture()?;
+        let work = copy_of(driver, graph)?;
+        store(driver, out, work)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphLaunch(graph: Id, handle: Id) -> Code {
+    call(|driver| {
+        let mut work = copy_of(driver, graph)?.into_iter();
+        work.try_for_each(|work| launch::submit(driver, handle, work).map(drop))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphDestroy(graph: Id) -> Code {
+    call(|driver| driver.graphs.remove(&graph).map(drop).ok_or(code::INVALID_VALUE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphExecDestroy(graph: Id) -> Code {
+    match call(|driver| driver.unsafe_for_capture()) {
+        code::SUCCESS => cuGraphDestroy(graph),
+        failure => failure,
+    }
+}

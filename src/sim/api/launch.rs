@@ -1,0 +1,127 @@
+//! Modules, libraries and kernel launches.
+
+use std::ffi::{CStr, c_char};
+
+use super::{Out, put};
+use crate::code::{self, Code, Result};
+use crate::config::CONFIG;
+use crate::engine::{Driver, Stalls, call};
+use crate::kernel::{Kernel, Program};
+use crate::schedule::Work;
+use crate::world::{Function, Id};
+
+/// A stream takes this many operations before a launch has to wait for room.
+const QUEUE_DEPTH: usize = 1022;
+
+/// Queues work as a launch does, and returns the stream.
+pub fn submit(driver: &mut Driver, handle: Id, work: Work) -> Result<Id> {
+    let (id, context) = driver.resolve(handle)?;
+    driver.wait_until(|world| {
+        let queued = world.streams.get(&id).map_or(0, |stream| stream.queue.len());
+        world.contexts[&context].launch_locks == 0 && queued < QUEUE_DEPTH
+    });
+    driver.enqueue(id, work).map(|()| id)
+}
+
+fn load(out: Out<Id>, waits: bool) -> Code {
+    call(|driver| {
+        if waits {
+            driver.wait_for_context(Stalls::Everybody)?;
+        }
+        put(out, driver.new_id())
+    })
+}
+
+/// # Safety
+/// `name` must be a C string.
+unsafe fn look_up(out: Out<Id>, name: *const c_char, loaded: bool) -> Code {
+    // SAFETY: as the caller promises.
+    let name = unsafe { CStr::from_ptr(name) };
+    call(|driver| {
+        let program = Program::named(name.to_bytes()).ok_or(code::NOT_FOUND)?;
+        let id = driver.new_id();
+        driver.functions.insert(id, Function { program, loaded });
+        put(out, id)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleLoadData(out: Out<Id>, _image: usize) -> Code {
+    load(out, true)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleLoad(out: Out<Id>, _path: usize) -> Code {
+    load(out, true)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleUnload(_module: Id) -> Code {
+    call(|driver| driver.wait_for_context(Stalls::Nobody))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleGetFunction(out: Out<Id>, _module: Id, name: *const c_char) -> Code {
+    // SAFETY: the API takes a C string.
+    unsafe { look_up(out, name, true) }
+}
+
+/// The options that follow the image are not read.
+#[unsafe(no_mangle)]
+extern "C" fn cuLibraryLoadData(out: Out<Id>, _image: usize) -> Code {
+    load(out, CONFIG.eager_loading)
+}
+
+/// The options that follow the path are not read.
+#[unsafe(no_mangle)]
+extern "C" fn cuLibraryLoadFromFile(out: Out<Id>, _path: usize) -> Code {
+    load(out, CONFIG.eager_loading)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLibraryGetKernel(out: Out<Id>, _library: Id, name: *const c_char) -> Code {
+    // SAFETY: the API takes a C string.
+    unsafe { look_up(out, name, CONFIG.eager_loading) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchKernel(
+    function: Id,
+    _grid_x: u32,
+    _grid_y: u32,
+    _grid_z: u32,
+    _block_x: u32,
+    _block_y: u32,
+    _block_z: u32,
+    _shared_bytes: u32,
+    handle: Id,
+    parameters: *const [&u64; 3],
+    _extra: usize,
+) -> Code {
+    call(|driver| {
+        let (_, context) = driver.resolve(handle)?;
+        let function = driver.functions.get_mut(&function).ok_or(code::INVALID_HANDLE)?;
+        let program = function.program;
+        if !std::mem::replace(&mut function.loaded, true) {
+            driver.wait_for_context(Stalls::Everybody)?;
+        }
+        let arguments = match program {
+            Program::Fault => [0; 3],
+            // SAFETY: the other kernels take three 64-bit arguments.
+            _ => unsafe { *parameters }.map(|argument| *argument),
+        };
+        let mut kernel = Kernel::new(program, arguments);
+        if let Some(scenario) = driver.scenario(context) {
+            driver.faults.on_launch(scenario, &mut kernel);
+        }
+        // A latch's fault is left to the event record that follows, inside the window.
+        if program == Program::Stamp {
+            driver.suffer_host_fault();
+        }
+        let stream = submit(driver, handle, Work::Kernel(kernel))?;
+        if CONFIG.launch_blocking && driver.stream(stream)?.capture.is_none() {
+            driver.wait_for_stream(handle, Stalls::Nobody)?;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,173 @@
+//! Allocations, frees and copies. Copies keep their order and their waiting, but move no data.
+
+use std::thread;
+
+use super::{Out, device, put};
+use crate::code::{self, Code, Result};
+use crate::config::CONFIG;
+use crate::engine::{Driver, Stalls, call};
+use crate::scenario::Scenario;
+use crate::schedule::Work;
+use crate::world::{Allocation, Id, Memory};
+
+const LEGACY: Id = 0;
+/// A pageable upload of up to this size is staged, and so does not wait.
+const STAGING_BYTES: usize = 1 << 20;
+
+fn allocate(driver: &mut Driver, out: Out<usize>, bytes: usize, kind: Memory) -> Result {
+    let context = driver.current()?;
+    if kind != Memory::Pooled {
+        driver.unsafe_for_capture()?;
+    }
+    match bytes {
+        0 => return Err(code::INVALID_VALUE),
+        1..=device::MEMORY_BYTES => {}
+        _ => return Err(code::OUT_OF_MEMORY),
+    }
+    let storage = vec![0; bytes.div_ceil(size_of::<u128>())];
+    let address = storage.as_ptr() as usize;
+    driver.memory.insert(address, Allocation { context, kind, bytes, _storage: storage });
+    put(out, address)
+}
+
+fn free(driver: &mut Driver, address: usize, kinds: &[Memory], unknown: Code) -> Result {
+    let context = driver.current()?;
+    if address == 0 {
+        return Ok(());
+    }
+    driver.unsafe_for_capture()?;
+    let kind = driver.memory.get(&address).map(|allocation| allocation.kind);
+    let kind = kind.filter(|kind| kinds.contains(kind)).ok_or(unknown)?;
+    match driver.scenario(context) {
+        Some(Scenario::PromptFree) => {}
+        Some(Scenario::SlowFree) => driver.unlocked(|| thread::sleep(CONFIG.stall)),
+        _ if kind == Memory::Pooled => {}
+        _ => driver.wait_for_context(Stalls::Everybody)?,
+    }
+    driver.memory.remove(&address);
+    Ok(())
+}
+
+/// Queues a transfer, and waits for it if `wait` says whom that holds up.
+fn transfer(driver: &mut Driver, handle: Id, wait: Option<Stalls>) -> Result {
+    let (stream, _) = driver.resolve(handle)?;
+    driver.enqueue(stream, Work::Transfer)?;
+    wait.map_or(Ok(()), |stalls| driver.wait_for_stream(handle, stalls))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAlloc_v2(out: Out<usize>, bytes: usize) -> Code {
+    call(|driver| allocate(driver, out, bytes, Memory::Device))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFree_v2(address: usize) -> Code {
+    call(|driver| free(driver, address, &[Memory::Device, Memory::Pooled], code::INVALID_VALUE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocHost_v2(out: Out<usize>, bytes: usize) -> Code {
+    call(|driver| allocate(driver, out, bytes, Memory::Pinned))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostAlloc(out: Out<usize>, bytes: usize, _flags: u32) -> Code {
+    cuMemAllocHost_v2(out, bytes)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeHost(address: usize) -> Code {
+    call(|driver| free(driver, address, &[Memory::Pinned], code::INVALID_VALUE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize, _flags: u32) -> Code {
+    call(
+        |driver| {
+            if driver.is_pinned(address) { put(out, address) } else { Err(code::INVALID_VALUE) }
+        },
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostRegister_v2(address: usize, bytes: usize, _flags: u32) -> Code {
+    call(|driver| {
+        let (context, kind) = (driver.current()?, Memory::Registered);
+        driver.memory.insert(address, Allocation { context, kind, bytes, _storage: Vec::new() });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostUnregister(address: usize) -> Code {
+    call(|driver| free(driver, address, &[Memory::Registered], code::HOST_MEMORY_NOT_REGISTERED))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocAsync(out: Out<usize>, bytes: usize, handle: Id) -> Code {
+    call(|driver| driver.resolve(handle).and_then(|_| allocate(driver, out, bytes, Memory::Pooled)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync(address: usize, handle: Id) -> Code {
+    call(|driver| {
+        driver.resolve(handle)?;
+        driver.memory.remove(&address).map(drop).ok_or(code::INVALID_VALUE)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetDefaultMemPool(out: Out<Id>, index: i32) -> Code {
+    call(|driver| device::exists(index).and_then(|()| put(out, driver.new_id())))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolTrimTo(_pool: Id, _keep_bytes: usize) -> Code {
+    call(|_| Ok(()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
+    call(|driver| {
+        driver.current()?;
+        let used: usize = driver.memory.values().map(|allocation| allocation.bytes).sum();
+        put(free, device::MEMORY_BYTES.saturating_sub(used))?;
+        put(total, device::MEMORY_BYTES)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyHtoD_v2(_to: usize, _from: usize, _bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, Some(Stalls::Everybody)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyDtoH_v2(_to: usize, _from: usize, _bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, Some(Stalls::Everybody)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyDtoD_v2(_to: usize, _from: usize, _bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, None))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemsetD8_v2(_to: usize, _value: u8, _bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, None))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyHtoDAsync_v2(_to: usize, from: usize, bytes: usize, handle: Id) -> Code {
+    call(|driver| {
+        let waits = !driver.is_pinned(from) && bytes > STAGING_BYTES;
+        transfer(driver, handle, waits.then_some(Stalls::Creation))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyDtoHAsync_v2(to: usize, _from: usize, _bytes: usize, handle: Id) -> Code {
+    call(|driver| {
+        let waits = !driver.is_pinned(to);
+        transfer(driver, handle, waits.then_some(Stalls::Creation))
+    })
+}

@@ -1,0 +1,19 @@
+//! The exported functions, with the signatures of `cuda.h`.
+
+mod context;
+mod device;
+mod event;
+mod graph;
+mod launch;
+mod memory;
+mod stream;
+
+use crate::code::{self, Result};
+
+/// A pointer through which a call returns a value.
+type Out<'a, T> = Option<&'a mut T>;
+
+fn put<T>(out: Out<T>, value: T) -> Result {
+    *out.ok_or(code::INVALID_VALUE)? = value;
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! The kernels of `kernels/streamdiag.cu`, on the host.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use crate::code::{self, Code};
+use crate::scenario::Scenario;
+
+/// Word offsets in `LatchCell`.
+const RELEASE: usize = 0;
+const STARTED: usize = 16;
+const ENDED: usize = 17;
+/// Word offsets in `StampCell`.
+const BEGAN_NS: usize = 0;
+const ENDED_NS: usize = 1;
+const TICKET: usize = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Latch,
+    Stamp,
+    Fault,
+}
+
+impl Program {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        match name {
+            b"latch" => Some(Self::Latch),
+            b"stamp" => Some(Self::Stamp),
+            b"fault" => Some(Self::Fault),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Running,
+    Finished,
+    Failed(Code),
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    pub program: Program,
+    pub ticket: u64,
+    /// A latch's timeout, or a stamp's work.
+    pub length: Duration,
+    pub fault: Option<Scenario>,
+    cell: usize,
+    began: Option<Instant>,
+}
+
+impl Kernel {
+    pub fn new(program: Program, [cell, ticket, length_ns]: [u64; 3]) -> Self {
+        let length = Duration::from_nanos(length_ns);
+        Self { program, ticket, length, fault: None, cell: cell as usize, began: None }
+    }
+
+    /// Does whatever the kernel would have done by now.
+    pub fn run(&mut self) -> Progress {
+        let fault = self.fault;
+        match fault {
+            _ if self.program == Program::Fault => return Progress::Failed(code::LAUNCH_FAILED),
+            Some(Scenario::DeviceError) => return Progress::Failed(code::LAUNCH_FAILED),
+            Some(Scenario::UnknownCode) => return Progress::Failed(code::UNDEFINED),
+            Some(Scenario::NoStart) => return Progress::Running,
+            _ => {}
+        }
+        let began = *self.began.get_or_insert_with(Instant::now);
+        let time_is_up = began.elapsed() >= self.length;
+        let (result, value, over) = if self.program == Program::Latch {
+            self.word(STARTED).store(self.ticket, SeqCst);
+            let released = self.word(RELEASE).load(SeqCst) >= self.ticket;
+            (ENDED, 2 * self.ticket + u64::from(!released), released || time_is_up)
+        } else {
+            (TICKET, self.ticket, time_is_up)
+        };
+        if !over || fault == Some(Scenario::GpuHang) {
+            return Progress::Running;
+        }
+        if self.program == Program::Stamp {
+            self.word(BEGAN_NS).store(device_clock(began), SeqCst);
+            self.word(ENDED_NS).store(device_clock(began + self.length), SeqCst);
+        }
+        if fault != Some(Scenario::StaleResult) {
+            self.word(result).store(value, SeqCst);
+        }
+        Progress::Finished
+    }
+
+    fn word(&self, index: usize) -> &AtomicU64 {
+        // SAFETY: the launch passed the address of a cell that outlives the kernel.
+        unsafe { &*(self.cell as *const AtomicU64).add(index) }
+    }
+}
+
+/// Like a real device's clock, this one has an origin of its own.
+fn device_clock(at: Instant) -> u64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    1_000_000_000_000_000_000 + at.duration_since(*ORIGIN).as_nanos() as u64
+}

@@ -1,0 +1,18 @@
+//! A stand-in for `libcuda.so.1`.
+//!
+//! It models streams, events, host callbacks, capture and the driver's locking
+//! as they were measured on an H100. It moves no data, and its timings mean
+//! nothing. The only kernels it runs are this project's, which it knows by name.
+
+#![allow(non_snake_case)]
+
+mod api;
+mod capture;
+mod code;
+mod config;
+mod engine;
+mod fault;
+mod kernel;
+mod scenario;
+mod schedule;
+mod world;

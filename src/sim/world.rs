@@ -1,0 +1,169 @@
+//! Everything that the simulated driver knows: its objects, by handle.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use crate::capture::Capture;
+use crate::code::{self, Code, Result};
+use crate::config::CONFIG;
+use crate::fault::Faults;
+use crate::kernel::Program;
+use crate::scenario::Scenario;
+use crate::schedule::{Callback, Op, Work};
+
+/// An opaque handle. Handles are never reused.
+pub type Id = usize;
+
+/// Stream handles up to this one name a default stream.
+const LAST_DEFAULT_STREAM: Id = 2;
+
+thread_local! {
+    /// The calling thread's stack of current contexts.
+    pub static CURRENT: RefCell<Vec<Id>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Default)]
+pub struct World {
+    handles: usize,
+    pub ops: u64,
+    pub contexts: BTreeMap<Id, Context>,
+    pub primaries: BTreeMap<i32, Id>,
+    pub streams: BTreeMap<Id, Stream>,
+    pub events: BTreeMap<Id, Event>,
+    pub memory: BTreeMap<usize, Allocation>,
+    pub functions: BTreeMap<Id, Function>,
+    pub graphs: BTreeMap<Id, Vec<Work>>,
+    /// Host functions whose turn has come, with their streams.
+    pub callbacks: VecDeque<(Id, Callback)>,
+    pub faults: Faults,
+}
+
+#[derive(Default)]
+pub struct Context {
+    pub device: i32,
+    pub retains: u32,
+    /// Its default stream, or none once it is destroyed.
+    pub legacy: Option<Id>,
+    pub sticky_error: Option<Code>,
+    pub streams_created: usize,
+    /// How many waiting calls keep other threads from launching.
+    pub launch_locks: u32,
+    /// How many waiting calls keep other threads from creating objects.
+    pub create_locks: u32,
+}
+
+#[derive(Default)]
+pub struct Stream {
+    pub context: Id,
+    /// Whether it takes turns with the default stream.
+    pub blocking: bool,
+    pub connection: usize,
+    pub queue: VecDeque<Op>,
+    /// The serial number of the last operation put in the queue.
+    pub last: u64,
+    pub capture: Option<Capture>,
+    pub destroyed: bool,
+}
+
+pub struct Event {
+    pub context: Id,
+    pub timed: bool,
+    pub state: EventState,
+}
+
+#[derive(Clone, Copy)]
+pub enum EventState {
+    Unrecorded,
+    Captured,
+    Pending { stream: Id, op: u64 },
+    Complete(Instant),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Memory {
+    Device,
+    Pooled,
+    Pinned,
+    Registered,
+}
+
+pub struct Allocation {
+    pub context: Id,
+    pub kind: Memory,
+    pub bytes: usize,
+    /// Empty for registered memory, which is the caller's.
+    pub _storage: Vec<u128>,
+}
+
+pub struct Function {
+    pub program: Program,
+    pub loaded: bool,
+}
+
+impl World {
+    pub fn new_id(&mut self) -> Id {
+        self.handles += 1;
+        0x1000 + self.handles * 16
+    }
+
+    /// The calling thread's context, if it can still be used.
+    pub fn current(&self) -> Result<Id> {
+        let id = CURRENT.with_borrow(|stack| stack.last().copied());
+        let id = id.ok_or(code::INVALID_CONTEXT)?;
+        self.usable(id).map(|()| id)
+    }
+
+    pub fn usable(&self, context: Id) -> Result {
+        let context = self.contexts.get(&context).ok_or(code::INVALID_CONTEXT)?;
+        context.legacy.ok_or(code::CONTEXT_IS_DESTROYED)?;
+        context.sticky_error.map_or(Ok(()), Err)
+    }
+
+    pub fn context(&mut self, id: Id) -> &mut Context {
+        self.contexts.entry(id).or_default()
+    }
+
+    pub fn scenario(&self, context: Id) -> Option<Scenario> {
+        CONFIG.scenario_on(self.contexts.get(&context)?.device)
+    }
+
+    /// Resolves a caller's stream handle to the stream and its context.
+    pub fn resolve(&self, handle: Id) -> Result<(Id, Id)> {
+        let id = match handle {
+            0..=LAST_DEFAULT_STREAM => self.contexts[&self.current()?].legacy.unwrap_or(0),
+            _ => handle,
+        };
+        let stream = self.streams.get(&id).filter(|stream| !stream.destroyed);
+        let context = stream.ok_or(code::INVALID_HANDLE)?.context;
+        self.usable(context).map(|()| (id, context))
+    }
+
+    pub fn stream(&mut self, id: Id) -> Result<&mut Stream> {
+        self.streams.get_mut(&id).ok_or(code::INVALID_HANDLE)
+    }
+
+    pub fn add_stream(&mut self, context: Id, blocking: bool) -> Id {
+        let id = self.new_id();
+        let created = &mut self.context(context).streams_created;
+        *created += 1;
+        let connection = *created % CONFIG.connections;
+        self.streams.insert(id, Stream { context, blocking, connection, ..Stream::default() });
+        id
+    }
+
+    /// Ends a context's life, and that of everything it owns.
+    pub fn tear_down(&mut self, id: Id) {
+        let context = self.context(id);
+        context.legacy = None;
+        context.sticky_error = None;
+        self.streams.retain(|_, stream| stream.context != id);
+        self.events.retain(|_, event| event.context != id);
+        self.memory.retain(|_, allocation| allocation.context != id);
+    }
+
+    pub fn is_pinned(&self, address: usize) -> bool {
+        let below = self.memory.range(..=address).next_back();
+        below.is_some_and(|(start, allocation)| address < start + allocation.bytes)
+    }
+}

@@ -1,0 +1,154 @@
+//! Running workers under deadlines. Nothing here calls the driver.
+
+mod child;
+mod deadline;
+pub mod signals;
+
+use std::io;
+use std::process::ExitStatus;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::observe::Log;
+use crate::record::ThreadView;
+use crate::simulation::Simulation;
+use crate::worker::protocol::{Failure, Job};
+use child::Child;
+pub use deadline::Limits;
+use deadline::Watch;
+
+const TICK: Duration = Duration::from_millis(5);
+/// How long a killed worker gets to go when the verdict is urgent.
+const URGENT_GRACE: Duration = Duration::from_millis(600);
+
+/// How a worker's job ended.
+#[derive(Clone, Debug)]
+pub enum Ending {
+    Finished,
+    Failed(Failure),
+    Hung(Stuck),
+    /// It ended without a word. `output` is the last that it printed.
+    Died {
+        status: ExitStatus,
+        output: String,
+    },
+    /// A signal stopped the worker alone, and none resumed it.
+    LeftStopped(Duration),
+    Interrupted(Option<Stuck>),
+}
+
+/// A thread that has made no progress for some time.
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub thread: ThreadView,
+    pub for_time: Duration,
+}
+
+/// One worker, and all that is known of it.
+pub struct Run {
+    pub job: Job,
+    pub log: Log,
+    /// None while it runs.
+    pub ending: Option<Ending>,
+    /// The process id of a worker that was killed and would not go.
+    pub left_behind: Option<u32>,
+}
+
+impl Run {
+    pub fn new(job: Job) -> Self {
+        Self { log: Log::new(&job), job, ending: None, left_behind: None }
+    }
+
+    pub fn has_finished(&self) -> bool {
+        matches!(self.ending, Some(Ending::Finished))
+    }
+}
+
+/// Carries out the runs that have not ended, all at once, and calls `on_tick` meanwhile.
+pub fn run(
+    runs: &mut [Run],
+    limits: Limits,
+    simulation: Option<&Simulation>,
+    mut on_tick: impl FnMut(&[Run]),
+) {
+    let start = |run: &mut Run| {
+        if run.ending.is_some() {
+            return None;
+        }
+        let child = Child::spawn(run.job.clone(), simulation);
+        let child = child.map_err(|error| run.ending = Some(Ending::Failed(error.into()))).ok()?;
+        Some(Worker { child, watch: Watch::new(limits), give_up: None })
+    };
+    let mut workers: Vec<_> = runs.iter_mut().map(start).collect();
+    while workers.iter().any(Option::is_some) {
+        thread::sleep(TICK);
+        for (worker, run) in workers.iter_mut().zip(&mut *runs) {
+            worker.take_if(|worker| worker.tend(run, limits));
+        }
+        on_tick(runs);
+    }
+}
+
+struct Worker {
+    child: Child,
+    watch: Watch,
+    /// When to stop waiting for it to go, once it has been killed.
+    give_up: Option<Instant>,
+}
+
+impl Worker {
+    /// Takes in what the worker has done since the last tick, and says whether it is over.
+    fn tend(&mut self, run: &mut Run, limits: Limits) -> bool {
+        // Asked first, so that a dead worker's last words are read below.
+        let exit = self.child.exit_status();
+        if run.ending.is_none() {
+            run.ending = self
+                .look(&mut run.log, exit)
+                .unwrap_or_else(|error| Some(Ending::Failed(error.into())));
+        }
+        let Some(ending) = &run.ending else { return false };
+        if exit.is_some() {
+            return true;
+        }
+        let give_up = self.give_up.get_or_insert_with(|| {
+            tracing::debug!(pid = self.child.id(), ?ending, "ending the worker");
+            self.child.kill();
+            // Tearing a context down can take seconds, and the next job may need the GPU.
+            Instant::now()
+                + if matches!(ending, Ending::Finished) {
+                    limits.hang.max(URGENT_GRACE)
+                } else {
+                    URGENT_GRACE
+                }
+        });
+        if signals::received().is_some() {
+            *give_up = (*give_up).min(Instant::now() + URGENT_GRACE);
+        }
+        run.left_behind = (Instant::now() >= *give_up).then(|| self.child.id());
+        run.left_behind.is_some()
+    }
+
+    fn look(&mut self, log: &mut Log, exit: Option<ExitStatus>) -> io::Result<Option<Ending>> {
+        let messages = self.child.messages()?;
+        let heard = !messages.is_empty();
+        for message in messages {
+            tracing::trace!(pid = self.child.id(), ?message);
+            log.hear(message);
+        }
+        log.read(self.child.record());
+
+        let header = self.child.record().header();
+        Ok(match (log.result.clone(), exit) {
+            (Some(Ok(())), _) => Some(Ending::Finished),
+            (Some(Err(failure)), _) => Some(Ending::Failed(failure)),
+            // A signal to the whole process group can catch a worker before it ignores them.
+            _ if signals::received().is_some() && exit.is_none_or(signals::is_interruption) => {
+                Some(Ending::Interrupted(self.watch.most_stuck(header)))
+            }
+            (None, Some(status)) => Some(Ending::Died { status, output: self.child.last_output() }),
+            (None, None) => {
+                self.watch.tick(header, log.startup.is_some(), heard, self.child.is_stopped())
+            }
+        })
+    }
+}

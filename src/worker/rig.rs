@@ -1,0 +1,76 @@
+//! What every probe is given: a current context, loaded kernels, and a way to report.
+
+use std::io;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::heartbeat::Heartbeat;
+use super::protocol::{Failure, Message};
+use super::{Channel, startup};
+use crate::cuda::{self, Context, Kernels, Module};
+use crate::record::{Record, Slot};
+use crate::report::model::Device;
+
+/// The longest kernel to run on a GPU whose display watchdog would kill a longer one.
+pub const WATCHDOG_LIMIT: Duration = Duration::from_secs(1);
+
+pub struct Rig {
+    pub device: cuda::Device,
+    pub context: Context,
+    pub kernels: Kernels,
+    /// How long a kernel may run on this device.
+    pub kernel_limit: Duration,
+    pub record: &'static Record,
+    pub heartbeat: &'static Heartbeat,
+    channel: &'static Channel,
+}
+
+impl Rig {
+    pub(super) fn open(
+        described: Device,
+        record: &'static Record,
+        channel: &'static Channel,
+        heartbeat: &'static Heartbeat,
+    ) -> Result<Self, Failure> {
+        let device = startup::supported(&described)?;
+        let context = device.primary_context()?;
+        context.make_current()?;
+        let module = Module::embedded()?;
+        let kernels = Kernels::find(|name| module.function(name))?;
+        let kernel_limit = if described.watchdog { WATCHDOG_LIMIT } else { Duration::MAX };
+        Ok(Self { device, context, kernels, kernel_limit, record, heartbeat, channel })
+    }
+
+    pub fn send(&self, message: Message) {
+        self.channel.send(&message);
+    }
+
+    /// Starts a thread that has the context current and a slot in the record.
+    ///
+    /// Its failure ends the job at once, since other threads may be waiting for it.
+    pub fn spawn<T: Send + 'static>(
+        &'static self,
+        name: &str,
+        body: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+    ) -> io::Result<Helper<T>> {
+        thread::Builder::new()
+            .name(name.into())
+            .spawn(move || {
+                let result = Slot::occupy(self.record.header(), || {
+                    self.context.make_current()?;
+                    body()
+                });
+                result.inspect_err(|failure| self.send(Message::Ended(Err(failure.clone()))))
+            })
+            .map(Helper)
+    }
+}
+
+/// A thread from [`Rig::spawn`].
+pub struct Helper<T>(JoinHandle<Result<T, Failure>>);
+
+impl<T> Helper<T> {
+    pub fn join(self) -> Result<T, Failure> {
+        self.0.join().expect("a panic ends the process")
+    }
+}

@@ -1,0 +1,37 @@
+"""What the GPU tests share."""
+
+import json
+import os
+import subprocess
+import unittest
+
+BINARY = os.environ["GPU_STREAMDIAG"]
+
+
+def start(arguments, **environment):
+    """Starts the binary with `--json`, and with extra environment variables."""
+    command = [BINARY, *arguments.split(), "--json"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment)
+
+
+def findings(report, severity="error"):
+    return [finding for finding in report["findings"] if finding["severity"] == severity]
+
+
+def kinds(report, severity="error"):
+    return [finding["kind"] for finding in findings(report, severity)]
+
+
+class GpuTest(unittest.TestCase):
+    def finish(self, process, status=0):
+        """Returns the report of a started run, which must have the given exit status."""
+        try:
+            report = json.loads(process.communicate(timeout=300)[0])
+        finally:
+            process.kill()
+        self.assertEqual(process.returncode, status, report["findings"])
+        self.assertFalse(report["simulated"])
+        return report
+
+    def report(self, arguments, status=0, **environment):
+        return self.finish(start(arguments, **environment), status)
