@@ -1,0 +1,303 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_gpu_streamdiag_global_optspecs
+    string join \n json simulate= simulate-gpus= v/verbose q/quiet h/help V/version
+end
+
+function __fish_gpu_streamdiag_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_gpu_streamdiag_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_gpu_streamdiag_using_subcommand
+    set -l cmd (__fish_gpu_streamdiag_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s V -l version -d 'Print version'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "completions" -d 'Print the completion script for a shell'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "man" -d 'Print a man page'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s t -l timeout -d 'When the kernel lets go by itself; a healthy run does not wait for it' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l threshold -d 'When a host call counts as stalled [default: 100ms, or half the timeout if that is less]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l repeat -d 'Run the window this many times, to catch what is rare' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l call -d 'Make a further call inside the window, such as mem-free or cudaFreeHost; repeatable' -r -f -a "event-record\t''
+event-create\t''
+event-destroy\t''
+event-query\t''
+event-synchronize\t''
+stream-query\t''
+stream-synchronize\t''
+stream-synchronize-other\t''
+stream-synchronize-legacy\t''
+ctx-synchronize\t''
+stream-create\t''
+stream-destroy\t''
+launch-kernel\t''
+launch-host-func\t''
+mem-alloc\t''
+mem-free\t''
+mem-free-small\t''
+mem-free-neighbour\t''
+mem-free-null\t''
+mem-alloc-host\t''
+mem-free-host\t''
+mem-host-register\t''
+mem-host-unregister\t''
+mem-alloc-async\t''
+mem-free-async\t''
+mem-pool-trim-to\t''
+mem-free-pooled\t''
+mem-get-info\t''
+memcpy-htod\t''
+memcpy-dtoh\t''
+memcpy-dtod\t''
+memset-d8\t''
+htod-async-pageable-4k\t''
+htod-async-pageable-1m\t''
+htod-async-pageable-64m\t''
+dtoh-async-pageable\t''
+dtoh-async-pageable-other\t''
+htod-async-pinned\t''
+dtoh-async-pinned\t''
+module-load\t''
+module-get-function\t''
+launch-kernel-first\t''
+module-unload\t''
+library-load-from-file\t''
+launch-kernel-lazy\t''
+graph-instantiate\t''
+graph-launch\t''
+graph-exec-destroy\t''
+ctx-set-limit\t''
+ctx-set-cache-config\t''
+stream-create-many\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l let-expire -d 'Do not release the latch when a call stalls, and report the whole blocked time'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s n -l iterations -d 'How many rounds to run, for each wait mode and GPU' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l duration -d 'Run for this long instead, for each wait mode' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s w -l wait -d 'How to wait for each round; several modes run in turn and are shown side by side' -r -f -a "poll\t'A loop of non-blocking stream queries'
+spin\t'cuStreamSynchronize, spinning'
+yield\t'cuStreamSynchronize, yielding the processor'
+block\t'cuStreamSynchronize, sleeping'
+event\t'Poll a timed event, then check the elapsed time'
+callback\t'Sleep until a host function wakes the waiter'
+hybrid\t'Poll for 50 µs, then hand a blocking wait to a helper thread'
+all\t'Each of these in turn'"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l work -d 'How long each kernel runs; the threshold and the hang timeout count beyond it' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l threads -d 'How many threads share the rounds' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l streams -d 'How many streams each thread keeps a round in flight on' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l threshold -d 'When a round counts as stalled' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l max-stalls -d 'How many stalls to tolerate, for each wait mode and GPU' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l fail-fast -d 'Stop at the first stall beyond --max-stalls'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: all]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l dir -d 'Write all the pages into this folder' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "completions" -d 'Print the completion script for a shell'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "man" -d 'Print a man page'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,0 +1,9 @@
+//! Tests of the real binary, on the simulated driver.
+
+mod arguments;
+mod latch;
+mod outputs;
+mod setup;
+mod signals;
+mod soak;
+mod support;
