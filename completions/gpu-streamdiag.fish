@@ -57,7 +57,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s h -l help
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s V -l version -d 'Print version'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "schema" -d 'Print the JSON Schema of the reports'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "completions" -d 'Print the completion script for a shell'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "man" -d 'Print a man page'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -119,6 +121,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
 stall\t''
 repeated-stall\t''
@@ -146,6 +151,7 @@ slow-free\t''
 waiting-record\t''"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l let-expire -d 'Do not release the latch when a call stalls, and report the whole blocked time'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l json -d 'Print one JSON document in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s q -l quiet -d 'Show no progress and no warnings on standard error'
@@ -169,6 +175,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s d
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
 stall\t''
 repeated-stall\t''
@@ -196,13 +205,59 @@ slow-free\t''
 waiting-record\t''"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l fail-fast -d 'Stop at the first stall beyond --max-stalls'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l json -d 'Print one JSON document in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l expect-gpus -d 'Fail if fewer GPUs than this are visible' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l deadline -d 'Stop after this long, start-up included' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l duration -d 'How long to soak each wait mode' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l threshold -d 'When a call or a round counts as stalled; one stall is a warning, and a second a failure' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l html -d 'Also save a self-contained web page' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: all]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 2s]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: all]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
 stall\t''
@@ -230,10 +285,41 @@ prompt-free\t''
 slow-free\t''
 waiting-record\t''"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l json -d 'Print one JSON document in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand schema" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand schema" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand schema" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand schema" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand schema" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand schema" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand completions" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
 stall\t''
 repeated-stall\t''
@@ -295,9 +381,11 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l js
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "completions" -d 'Print the completion script for a shell'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "man" -d 'Print a man page'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak info completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "schema" -d 'Print the JSON Schema of the reports'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "completions" -d 'Print the completion script for a shell'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "man" -d 'Print a man page'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check info schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::bail;
 use clap::Args;
 
 use super::{Global, values};
-use crate::report::json;
-use crate::report::output::Outputs;
+use crate::report::output::{Format, Outputs};
 use crate::selector::Selector;
 
 pub const DEFAULT_THRESHOLD: Duration = Duration::from_millis(100);
@@ -36,18 +36,42 @@ pub struct ProbeArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Files (%h, %p and %r stand for the host, process and rank)")]
+#[command(
+    next_help_heading = "Outputs (in a file name, %h, %p and %r stand for the host, process and rank)"
+)]
 pub struct OutputArgs {
     /// Also save the JSON document to this file
     #[arg(short, long, value_name = "FILE", value_parser = file)]
     pub output: Option<PathBuf>,
+    /// Also save JUnit XML, for CI
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    pub junit: Option<PathBuf>,
+    /// Also save metrics, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    pub prometheus: Option<PathBuf>,
+    /// Also save a self-contained web page
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    pub html: Option<PathBuf>,
+    /// Print one line of at most 80 bytes in place of the tables
+    #[arg(long)]
+    pub brief: bool,
 }
 
 impl OutputArgs {
     /// Checks every file, so that a long run does not end with nowhere to go.
     pub fn open(&self, global: &Global) -> anyhow::Result<Outputs> {
-        let mut outputs = Outputs::new(global.json);
-        outputs.add(self.output.as_deref(), json::render)?;
+        let mut outputs = Outputs::new(match (global.json, self.brief) {
+            (true, true) => {
+                bail!("--json and --brief cannot both be printed; save the JSON with -o FILE")
+            }
+            (true, false) => Format::Json,
+            (false, true) => Format::Brief,
+            (false, false) => Format::Tables,
+        });
+        outputs.add(self.output.as_deref(), Format::Json)?;
+        outputs.add(self.junit.as_deref(), Format::Junit)?;
+        outputs.add(self.prometheus.as_deref(), Format::Prometheus)?;
+        outputs.add(self.html.as_deref(), Format::Html)?;
         Ok(outputs)
     }
 }

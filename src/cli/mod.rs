@@ -1,5 +1,6 @@
 //! The command line. The help, the man pages and the completions all come from these definitions.
 
+pub mod check;
 pub mod common;
 pub mod latch;
 pub mod simulate;
@@ -55,9 +56,15 @@ pub enum Command {
     Latch(latch::LatchArgs),
     /// Launch, wait and verify over and over, to catch rare stalls and hangs
     Soak(soak::SoakArgs),
+    /// Give each GPU a verdict in about a second, as before a job
+    #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
+    #[command(mut_arg("hang_timeout", |arg| arg.help(check::HANG_TIMEOUT_HELP)))]
+    Check(check::CheckArgs),
     /// Show the driver, the devices and the variables that affect them
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     Info(common::ProbeArgs),
+    /// Print the JSON Schema of the reports
+    Schema,
     /// Print the completion script for a shell
     Completions {
         #[arg(ignore_case = true)]

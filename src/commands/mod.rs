@@ -1,5 +1,6 @@
 //! The commands. Each turns its arguments into jobs, and the observations into a report.
 
+mod check;
 mod info;
 mod latch;
 mod manual;
@@ -9,13 +10,16 @@ mod soak;
 mod stamp;
 
 use crate::cli::{Cli, Command};
+use crate::report::{output, schema};
 
 /// Runs a command and returns its exit status. An error means status 2.
 pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
     match command {
         Command::Latch(args) => latch::run(&args, &global),
         Command::Soak(args) => soak::run(&args, &global),
+        Command::Check(args) => check::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),
+        Command::Schema => output::print(&schema::render()).map(|()| 0),
         Command::Completions { shell } => manual::completions(shell).map(|()| 0),
         Command::Man { command, dir } => {
             manual::man(command.as_deref(), dir.as_deref()).map(|()| 0)

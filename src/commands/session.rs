@@ -30,6 +30,11 @@ pub trait Probe {
     /// What one worker's measurements show.
     fn findings(&self, run: &Run, environment: &Environment) -> Vec<Finding>;
 
+    /// What the runs show only together.
+    fn overall_findings(&self, _runs: &[Run], _environment: &Environment) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// How far the runs have come, for commands that can take long.
     fn status(&self, _runs: &[Run]) -> Option<Status> {
         None
@@ -64,6 +69,7 @@ impl Session {
             limits: Limits {
                 hang: args.hang_timeout.unwrap_or(DEFAULT_HANG_TIMEOUT),
                 init: args.init_timeout,
+                deadline: None,
             },
             outputs: args.output.open(global)?,
             quiet: global.quiet,
@@ -119,7 +125,7 @@ impl Session {
 
     fn report(&self, probe: &impl Probe, runs: &[Run], running: bool) -> Report {
         let environment = &self.stamp.environment;
-        let mut findings = Vec::new();
+        let mut findings = probe.overall_findings(runs, environment);
         let mut devices: Vec<Device> = Vec::new();
         for run in runs {
             let device = run.log.device().map(|device| device.uuid.clone());

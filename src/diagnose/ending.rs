@@ -20,6 +20,7 @@ pub fn findings(run: &Run, environment: &Environment) -> Vec<Finding> {
         Ending::Failed(failure) => Some(failure::finding(failure, &run.log, environment)),
         Ending::Hung(stuck) if run.log.startup.is_none() => Some(startup_hang(stuck)),
         Ending::Hung(stuck) => Some(hang(stuck)),
+        Ending::Overdue { stuck, hung } => Some(super::check::overdue(stuck.as_ref(), *hung)),
         Ending::Died { status, output } => Some(death(*status, output)),
         Ending::LeftStopped(time) => Some(
             Finding::setup("worker-stopped", "the worker process was stopped and never resumed")

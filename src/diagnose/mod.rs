@@ -1,5 +1,6 @@
 //! From observations to findings. Everything here is pure: no I/O, and no clock.
 
+pub mod check;
 pub mod contract;
 pub mod ending;
 pub mod environment;

@@ -1,8 +1,13 @@
 //! The report, and each format that it is written in.
 
+pub mod brief;
 mod destination;
+mod html;
 pub mod json;
+mod junit;
 pub mod model;
 pub mod output;
+mod prometheus;
+pub mod schema;
 pub mod text;
 pub mod view;

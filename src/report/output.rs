@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::slice;
 
 use anyhow::{Context, bail};
 use console::Term;
@@ -9,10 +10,34 @@ use console::Term;
 pub use super::destination::{Destination, write_to_stream};
 use super::model::Report;
 use super::text::Page;
-use super::{json, text};
+use super::{brief, html, json, junit, prometheus, text};
 
-/// A format is a function of the report.
-pub type Format = fn(&Report) -> String;
+#[derive(Clone, Copy)]
+pub enum Format {
+    Tables,
+    Brief,
+    Json,
+    Junit,
+    Prometheus,
+    Html,
+}
+
+impl Format {
+    /// A run has one report, but a saved file can hold several.
+    fn render(self, reports: &[Report]) -> String {
+        let each = |render: fn(&Report) -> String| reports.iter().map(render).collect::<Vec<_>>();
+        match self {
+            Self::Tables => {
+                each(|report| text::render(report, Page::for_terminal(&Term::stdout()))).join("\n")
+            }
+            Self::Brief => each(brief::render).concat(),
+            Self::Json => each(json::render).concat(),
+            Self::Junit => junit::render(reports),
+            Self::Prometheus => each(prometheus::render).concat(),
+            Self::Html => html::render(reports),
+        }
+    }
+}
 
 pub struct Outputs {
     stdout: Format,
@@ -20,9 +45,8 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new(json: bool) -> Self {
-        let table: Format = |report| text::render(report, Page::for_terminal(&Term::stdout()));
-        Self { stdout: if json { json::render } else { table }, files: Vec::new() }
+    pub fn new(stdout: Format) -> Self {
+        Self { stdout, files: Vec::new() }
     }
 
     /// Adds a file, if one was asked for, and checks that it can be written.
@@ -45,22 +69,26 @@ impl Outputs {
     /// Saves the results so far. A failure is only logged, since the last write may yet succeed.
     pub fn refresh(&self, report: &Report) {
         for (destination, format) in self.files.iter().filter(|(to, _)| to.file().is_some()) {
-            if let Err(error) = destination.write(&format(report)) {
+            if let Err(error) = destination.write(&format.render(slice::from_ref(report))) {
                 tracing::warn!("{}", text::plain(&format!("{error:#}")));
             }
         }
     }
 
     /// Writes every file, even if one of them fails.
-    pub fn save(&self, report: &Report) -> anyhow::Result<()> {
+    pub fn save(&self, reports: &[Report]) -> anyhow::Result<()> {
         let results: Vec<_> =
-            self.files.iter().map(|(to, format)| to.write(&format(report))).collect();
+            self.files.iter().map(|(to, format)| to.write(&format.render(reports))).collect();
         results.into_iter().collect()
     }
 
-    /// Writes the files, then standard output. The results are shown even if a file fails.
     pub fn deliver(&self, report: &Report) -> anyhow::Result<()> {
-        self.save(report).and(print(&(self.stdout)(report)))
+        self.deliver_all(slice::from_ref(report))
+    }
+
+    /// Writes the files, then standard output. The results are shown even if a file fails.
+    pub fn deliver_all(&self, reports: &[Report]) -> anyhow::Result<()> {
+        self.save(reports).and(print(&self.stdout.render(reports)))
     }
 }
 

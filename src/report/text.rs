@@ -55,6 +55,10 @@ impl Page {
         Self { text: String::new(), width: width.clamp(NARROWEST, WIDEST), colour }
     }
 
+    pub fn for_file() -> Self {
+        Self { text: String::new(), width: WIDEST, colour: false }
+    }
+
     pub fn finish(self) -> String {
         self.text
     }
@@ -74,16 +78,16 @@ impl Page {
     }
 
     pub fn finding(&mut self, finding: &Finding, device: Option<&str>) {
-        let (label, style) = match (finding.severity, finding.kind) {
-            (Severity::Error, Kind::Setup) => ("SETUP", Style::new().magenta()),
-            (Severity::Error, _) => ("FAIL", Style::new().red()),
-            (Severity::Warning, _) => ("WARN", Style::new().yellow()),
-            (Severity::Info, _) => ("INFO", Style::new().cyan()),
+        let style = match (finding.severity, finding.kind) {
+            (Severity::Error, Kind::Setup) => Style::new().magenta(),
+            (Severity::Error, _) => Style::new().red(),
+            (Severity::Warning, _) => Style::new().yellow(),
+            (Severity::Info, _) => Style::new().cyan(),
         };
         let device = device.map(|device| format!("{device}: ")).unwrap_or_default();
         self.gap();
         self.paragraph(
-            &self.styled(&format!("{label:<6}"), style.bold()),
+            &self.styled(&format!("{:<6}", view::label(finding)), style.bold()),
             INDENT,
             &(device + &finding.message),
         );

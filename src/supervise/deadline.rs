@@ -14,6 +14,14 @@ const LONGEST_STOP: Duration = Duration::from_secs(60);
 pub struct Limits {
     pub hang: Duration,
     pub init: Duration,
+    /// When every worker is stopped, whatever it is doing.
+    pub deadline: Option<Instant>,
+}
+
+impl Limits {
+    pub fn is_overdue(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
 }
 
 pub struct Watch {
@@ -79,6 +87,16 @@ impl Watch {
         };
         let idle = Stuck { thread: ThreadView::default(), for_time: silence };
         hung.then(|| Ending::Hung(self.most_stuck(header).unwrap_or(idle)))
+    }
+
+    /// How the job ends if the deadline has come. Only in start-up can it have stood still for the
+    /// hang timeout without a verdict.
+    pub fn overdue(&self, header: &Header, ready: bool) -> Option<Ending> {
+        self.limits.is_overdue().then(|| {
+            let stuck = self.most_stuck(header);
+            let hung = !ready && stuck.as_ref().is_some_and(|s| s.for_time >= self.limits.hang);
+            Ending::Overdue { stuck, hung }
+        })
     }
 
     /// The thread that best explains a standstill.

@@ -27,6 +27,11 @@ pub enum Ending {
     Finished,
     Failed(Failure),
     Hung(Stuck),
+    /// The deadline came. `hung` is whether it had stood still for the hang timeout by then.
+    Overdue {
+        stuck: Option<Stuck>,
+        hung: bool,
+    },
     /// It ended without a word. `output` is the last that it printed.
     Died {
         status: ExitStatus,
@@ -121,7 +126,7 @@ impl Worker {
                     URGENT_GRACE
                 }
         });
-        if signals::received().is_some() {
+        if signals::received().is_some() || limits.is_overdue() {
             *give_up = (*give_up).min(Instant::now() + URGENT_GRACE);
         }
         run.left_behind = (Instant::now() >= *give_up).then(|| self.child.id());
@@ -147,7 +152,9 @@ impl Worker {
             }
             (None, Some(status)) => Some(Ending::Died { status, output: self.child.last_output() }),
             (None, None) => {
-                self.watch.tick(header, log.startup.is_some(), heard, self.child.is_stopped())
+                let ready = log.startup.is_some();
+                let hung = self.watch.tick(header, ready, heard, self.child.is_stopped());
+                hung.or_else(|| self.watch.overdue(header, ready))
             }
         })
     }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,11 @@ use tempfile::NamedTempFile;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gpu-streamdiag");
 /// Nothing takes nearly this long unless it has hung.
 const GIVE_UP: Duration = Duration::from_secs(60);
+
+pub static SCHEMA: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
+    let schema = serde_json::from_str(include_str!("../../schema/report-1.json")).unwrap();
+    jsonschema::validator_for(&schema).unwrap()
+});
 
 /// The binary with arguments that are separated by spaces, and a clean environment.
 pub fn tool(arguments: &str) -> Command {
@@ -140,7 +146,12 @@ impl Outcome {
 pub fn parse_report(text: &str) -> Value {
     let report: Value =
         serde_json::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"));
-    assert_eq!(report["schema_version"], 1);
+    let errors: Vec<_> =
+        SCHEMA.iter_errors(&report).map(|e| e.instance_path().to_string()).collect();
+    assert!(
+        errors.is_empty(),
+        "the schema does not allow {errors:?} (run scripts/generate?) in:\n{text}"
+    );
     report
 }
 

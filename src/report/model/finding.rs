@@ -56,6 +56,7 @@ pub enum Kind {
     LongWait,
     Environment,
     GpuShared,
+    MissingGpu,
     Hazard,
     Setup,
 }

@@ -1,5 +1,6 @@
 //! The report: the one model behind every output. Its JSON is a public interface.
 
+mod check;
 mod finding;
 mod latch;
 mod latency;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use check::*;
 pub use finding::*;
 pub use latch::*;
 pub use latency::*;
@@ -52,6 +54,7 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Body {
+    Check { settings: CheckSettings, measurements: CheckMeasurements },
     Info { settings: CommonSettings, measurements: InfoMeasurements },
     Latch { settings: LatchSettings, measurements: LatchMeasurements },
     Soak { settings: SoakSettings, measurements: SoakMeasurements },
@@ -60,6 +63,7 @@ pub enum Body {
 impl Body {
     pub fn command(&self) -> &'static str {
         match self {
+            Self::Check { .. } => "check",
             Self::Info { .. } => "info",
             Self::Latch { .. } => "latch",
             Self::Soak { .. } => "soak",
@@ -123,6 +127,22 @@ impl Report {
 
     pub fn device(&self, uuid: &str) -> Option<&Device> {
         self.devices.iter().find(|device| device.uuid == uuid)
+    }
+
+    pub fn driver_version(&self) -> Option<&str> {
+        let driver = self.driver.as_ref()?;
+        driver.version.as_deref().or(driver.kernel_module_version.as_deref())
+    }
+
+    pub fn findings_on(&self, uuid: &str) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(move |finding| finding.device.as_deref() == Some(uuid))
+    }
+
+    /// The verdict on one device, whatever became of the others.
+    pub fn verdict_on(&self, uuid: &str) -> Verdict {
+        let running = self.verdict == Verdict::Running;
+        let found = || Verdict::of(self.findings_on(uuid), self.signal.is_some(), running);
+        self.body.result(uuid).map_or_else(found, |result| result.verdict)
     }
 }
 

@@ -2,11 +2,12 @@
 //!
 //! The text in a block is raw: each format escapes it in its own way.
 
+mod check;
 mod latch;
 mod machine;
 mod soak;
 
-use super::model::{Body, Report, Severity, Verdict};
+use super::model::{Body, Finding, Kind, Report, Severity, Verdict};
 use crate::supervise::signals;
 use crate::units;
 
@@ -47,6 +48,7 @@ pub fn title(report: &Report) -> String {
 
 pub fn blocks(report: &Report) -> Vec<Block> {
     let measurements = match &report.body {
+        Body::Check { settings, measurements } => check::blocks(report, settings, measurements),
         Body::Info { measurements, .. } => return machine::in_full(report, measurements),
         Body::Latch { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
@@ -67,6 +69,7 @@ pub fn summary(report: &Report) -> String {
     }
     parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
     parts.push(match &report.body {
+        Body::Check { measurements, .. } => check::summary(measurements),
         Body::Info { measurements, .. } => {
             format!("{} usable", units::counted(measurements.startups.len() as u64, "device"))
         }
@@ -84,6 +87,22 @@ pub fn summary(report: &Report) -> String {
     parts.push(units::seconds(report.duration_s));
     parts.extend(report.simulated.then(|| "simulated".into()));
     parts.join(", ")
+}
+
+/// The word that marks a finding.
+pub fn label(finding: &Finding) -> &'static str {
+    match (finding.severity, finding.kind) {
+        (Severity::Error, Kind::Setup) => "SETUP",
+        (Severity::Error, _) => "FAIL",
+        (Severity::Warning, _) => "WARN",
+        (Severity::Info, _) => "INFO",
+    }
+}
+
+/// A finding's message, with its device where that is needed.
+pub fn headline(report: &Report, finding: &Finding) -> String {
+    let device = finding.device.as_ref().and_then(|uuid| device_label(report, uuid));
+    device.map_or(finding.message.clone(), |device| format!("{device}: {}", finding.message))
 }
 
 /// `GPU 3`, where the report has more devices than one.

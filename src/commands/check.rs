@@ -1,0 +1,137 @@
+//! `check`: a few latch windows and short soaks on every GPU at once.
+
+use std::time::{Duration, Instant};
+
+use super::session::{Probe, Session};
+use super::stamp;
+use crate::cli::Global;
+use crate::cli::check::{CheckArgs, HANG_TIMEOUT};
+use crate::cli::simulate::Exercises;
+use crate::diagnose::environment::Environment;
+use crate::diagnose::{self, check, ending};
+use crate::probes::{latch, soak};
+use crate::report::model::{
+    Body, CheckMeasurements, CheckSettings, CommonSettings, DeviceResult, Finding, SoakRun,
+    Verdict, WaitMode,
+};
+use crate::selector::Selector;
+use crate::supervise::{Ending, Run};
+use crate::units;
+use crate::worker::WATCHDOG_LIMIT;
+use crate::worker::protocol::Step;
+
+/// Enough for a stall to repeat, and for the contract to be judged after one.
+const WINDOWS: u64 = 3;
+/// The callback wait is first, so that a simulated fault of any kind can strike the first round.
+const MODES: [WaitMode; 5] =
+    [WaitMode::Callback, WaitMode::Poll, WaitMode::Spin, WaitMode::Block, WaitMode::Event];
+/// One stall uses up a short soak's time, so each mode runs again to let it repeat.
+const SECOND_LOOK: Duration = Duration::from_millis(4);
+
+struct Check<'a> {
+    args: &'a CheckArgs,
+    latch: latch::Plan,
+    soaks: Vec<soak::Plan>,
+    environment: Environment,
+}
+
+pub fn run(args: &CheckArgs, global: &Global) -> anyhow::Result<u8> {
+    let deadline = args.deadline.map(|time| Instant::now() + time);
+    let check = Check::new(args);
+    let mut session = Session::open(&args.probe, global, Selector::All, &check.exercises())?;
+    session.limits.hang = args.probe.hang_timeout.unwrap_or(HANG_TIMEOUT);
+    session.limits.deadline = deadline;
+    let soaks = check.soaks.iter().cloned().map(Step::Soak);
+    let steps: Vec<_> = [Step::Latch(check.latch.clone())].into_iter().chain(soaks).collect();
+    session.probe(&check, &steps)
+}
+
+impl<'a> Check<'a> {
+    fn new(args: &'a CheckArgs) -> Self {
+        let threshold = args.threshold;
+        let soak = |wait, time| soak::Plan {
+            wait,
+            length: soak::Length::Time(time),
+            work: Duration::ZERO,
+            allowance: Duration::ZERO,
+            threads: 1,
+            streams: 1,
+            threshold,
+            max_stalls: check::TOLERATED_STALLS,
+            fail_fast: true,
+        };
+        let soaks = [args.duration, SECOND_LOOK].map(|time| MODES.map(|wait| soak(wait, time)));
+        let latch = latch::Plan {
+            timeout: WATCHDOG_LIMIT.max(threshold * 2),
+            threshold,
+            repeat: WINDOWS,
+            let_expire: false,
+            calls: Vec::new(),
+        };
+        Self { args, latch, soaks: soaks.concat(), environment: stamp::inherited_environment() }
+    }
+
+    fn exercises(&self) -> Exercises {
+        Exercises {
+            launches: WINDOWS + self.soaks.len() as u64,
+            usual_launch: WINDOWS + 1,
+            host_functions_until: WINDOWS + 1,
+            elapsed_queries: true,
+            records_under_latch: true,
+            stall_limit: self.args.threshold,
+            ..Exercises::default()
+        }
+    }
+
+    fn result(&self, run: &Run) -> Option<DeviceResult> {
+        let findings =
+            [ending::findings(run, &self.environment), self.findings(run, &self.environment)];
+        let interrupted = matches!(run.ending, Some(Ending::Interrupted(_)));
+        let (windows, soaks) = (run.log.latch_run(), run.log.soak_runs());
+        Some(DeviceResult {
+            device: run.log.device()?.uuid.clone(),
+            verdict: Verdict::of(findings.iter().flatten(), interrupted, run.ending.is_none()),
+            startup_ms: run.log.startup.map(units::to_millis),
+            stall_count: check::stalls(windows.as_ref(), &soaks).iter().map(|s| s.count).sum(),
+        })
+    }
+}
+
+/// A GPU's soaks, without the second looks that saw nothing.
+fn soak_runs(run: &Run) -> impl Iterator<Item = SoakRun> + use<> {
+    let runs = run.log.soak_runs().into_iter().enumerate();
+    runs.filter(|(position, run)| *position < MODES.len() || run.stall_count > 0).map(|kept| kept.1)
+}
+
+impl Probe for Check<'_> {
+    fn body(&self, runs: &[Run], common: CommonSettings) -> Body {
+        let settings = CheckSettings {
+            wait: MODES.into(),
+            duration_s: self.args.duration.as_secs_f64(),
+            threshold_ms: units::to_millis(self.args.threshold),
+            expect_gpus: self.args.expect_gpus,
+            deadline_s: self.args.deadline.as_ref().map(Duration::as_secs_f64),
+            common,
+        };
+        let measurements = CheckMeasurements {
+            results: runs.iter().filter_map(|run| self.result(run)).collect(),
+            latch_runs: runs.iter().filter_map(|run| run.log.latch_run()).collect(),
+            soak_runs: runs.iter().flat_map(soak_runs).collect(),
+        };
+        Body::Check { settings, measurements }
+    }
+
+    fn findings(&self, run: &Run, environment: &Environment) -> Vec<Finding> {
+        let (windows, soaks) = (run.log.latch_run(), run.log.soak_runs());
+        let mut parts = self.latch.findings(run, environment);
+        for (soak, plan) in soaks.iter().zip(&self.soaks) {
+            parts.extend(diagnose::soak::findings(soak, plan));
+        }
+        check::findings(parts, &check::stalls(windows.as_ref(), &soaks), self.args.threshold)
+    }
+
+    fn overall_findings(&self, runs: &[Run], environment: &Environment) -> Vec<Finding> {
+        let missing = |expected| check::missing_gpus(expected, runs, environment);
+        self.args.expect_gpus.and_then(missing).into_iter().collect()
+    }
+}

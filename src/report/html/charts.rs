@@ -1,0 +1,103 @@
+//! The latency tail, and the stalls over time.
+
+use std::collections::BTreeMap;
+
+use super::plot::{Axis, Plot, Series};
+use crate::report::model::{Report, SoakRun, name_of};
+use crate::report::view;
+use crate::units;
+
+pub fn all(report: &Report) -> impl Iterator<Item = String> {
+    let section = |(title, plots): (&str, Vec<Plot>)| {
+        let figures: String = plots.into_iter().filter_map(Plot::render).collect();
+        (!figures.is_empty())
+            .then(|| format!("<h2>{title}</h2>\n<div class=\"figures\">\n{figures}</div>\n"))
+    };
+    let runs = report.body.soak_runs();
+    let calm = !runs.is_empty() && runs.iter().all(|run| run.stall_count == 0);
+    [("Latency tail", tails(report, runs)), ("Stalls over time", vec![stalls(report, runs)])]
+        .into_iter()
+        .filter_map(section)
+        .chain(calm.then(|| "<h2>Stalls over time</h2>\n<p>No round stalled.</p>\n".into()))
+}
+
+/// One plot with a line for each wait mode, or with several GPUs a plot for each mode.
+fn tails(report: &Report, runs: &[SoakRun]) -> Vec<Plot> {
+    let mut plots: BTreeMap<String, Vec<Series>> = BTreeMap::new();
+    for run in runs {
+        let (caption, name) = match view::device_label(report, &run.device) {
+            Some(gpu) => (format!("The {} wait on each GPU", name_of(run.wait)), gpu),
+            None => ("Each wait mode".into(), name_of(run.wait)),
+        };
+        plots.entry(caption).or_default().push(Series { name, points: tail(run) });
+    }
+    let plot = |(caption, series)| Plot {
+        caption,
+        x: Axis { title: "time for a round", logarithmic: true, label: micros },
+        y: Axis {
+            title: "share of rounds that took at least this long",
+            logarithmic: true,
+            label: share,
+        },
+        joined: true,
+        series,
+    };
+    plots.into_iter().map(plot).collect()
+}
+
+/// A step for each bucket of the histogram, from the shortest round to the longest.
+fn tail(run: &SoakRun) -> Vec<(f64, f64)> {
+    let Some(latency) = &run.latency else { return Vec::new() };
+    let total: f64 = run.histogram.iter().map(|bucket| bucket.count as f64).sum();
+    let (mut left, mut from_us) = (total, latency.min_us);
+    let mut points = Vec::new();
+    for bucket in &run.histogram {
+        let to_us = bucket.le_us.min(latency.max_us);
+        points.extend([(from_us, left / total), (to_us, left / total)]);
+        (left, from_us) = (left - bucket.count as f64, to_us);
+    }
+    points.dedup();
+    points
+}
+
+fn stalls(report: &Report, runs: &[SoakRun]) -> Plot {
+    let mut series: BTreeMap<String, Vec<(f64, f64)>> = BTreeMap::new();
+    for run in runs {
+        let name = view::device_label(report, &run.device).unwrap_or(name_of(run.wait));
+        series.entry(name).or_default().extend(run.worst_stalls.iter().map(|stall| {
+            let since_start = stall.at.0.duration_since(report.started_at.0).unwrap_or_default();
+            (since_start.as_secs_f64(), stall.duration_ms * 1e3)
+        }));
+    }
+    let shown: usize = series.values().map(Vec::len).sum();
+    let all = runs.iter().map(|run| run.stall_count).fold(0, u64::saturating_add);
+    let stalls = units::counted(all, "stall");
+    Plot {
+        caption: if all > shown as u64 {
+            format!("The longest {shown} of {stalls}")
+        } else {
+            stalls
+        },
+        x: Axis { title: "seconds since the run began", logarithmic: false, label: number },
+        y: Axis { title: "length of the stall", logarithmic: true, label: micros },
+        joined: false,
+        series: series.into_iter().map(|(name, points)| Series { name, points }).collect(),
+    }
+}
+
+fn micros(micros: f64) -> String {
+    match micros {
+        ..999.0 => format!("{} µs", number(micros)),
+        ..999e3 => format!("{} ms", number(micros / 1e3)),
+        _ => format!("{} s", number(micros / 1e6)),
+    }
+}
+
+fn share(share: f64) -> String {
+    if share > 0.9e-4 { format!("{}%", number(share * 100.0)) } else { format!("{share:.0e}") }
+}
+
+/// With no trailing zeros.
+fn number(value: f64) -> String {
+    format!("{value:.4}").trim_end_matches('0').trim_end_matches('.').into()
+}

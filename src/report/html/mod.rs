@@ -1,0 +1,108 @@
+//! The report as one page that needs no network and runs no script.
+
+mod charts;
+mod plot;
+
+use std::fmt::Write;
+
+use super::model::{Finding, Report, name_of};
+use super::text;
+use super::view::{self, Block, Table};
+use crate::units;
+
+const STYLE: &str = include_str!("style.css");
+
+pub fn render(reports: &[Report]) -> String {
+    let title = match reports {
+        [report] => format!("{}: {}", name_of(report.verdict).to_uppercase(), view::title(report)),
+        _ => format!("gpu-streamdiag: {}", units::counted(reports.len() as u64, "report")),
+    };
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n{}</body>\n</html>\n",
+        escape(&title),
+        reports.iter().map(article).collect::<String>(),
+    )
+}
+
+fn article(report: &Report) -> String {
+    let verdict = name_of(report.verdict);
+    let mut html = format!(
+        "<article>\n<h1>{}</h1>\n<p class=\"verdict {verdict}\"><strong>{}</strong> {}</p>\n",
+        escape(&view::title(report)),
+        verdict.to_uppercase(),
+        escape(&view::summary(report)),
+    );
+    html.extend(report.findings.iter().map(|found| finding(report, found)));
+    html.extend(charts::all(report));
+    let blocks = view::blocks(report);
+    if matches!(blocks.first(), Some(Block::Line(_))) {
+        html.push_str("<h2>Machine</h2>\n");
+    }
+    html.extend(blocks.iter().map(block));
+    let _ = writeln!(
+        html,
+        "<footer>Started at {} by gpu-streamdiag {}.</footer>\n</article>",
+        report.started_at,
+        escape(&report.tool_version)
+    );
+    html
+}
+
+fn finding(report: &Report, finding: &Finding) -> String {
+    let label = view::label(finding);
+    let mut html = format!(
+        "<section class=\"finding {}\">\n<h3><strong>{label}</strong> {}</h3>\n",
+        label.to_lowercase(),
+        escape(&view::headline(report, finding)),
+    );
+    for text in [&finding.detail, &finding.remedy].into_iter().filter(|text| !text.is_empty()) {
+        let _ = writeln!(html, "<p>{}</p>", escape(text));
+    }
+    html + "</section>\n"
+}
+
+fn block(block: &Block) -> String {
+    match block {
+        Block::Heading(text) => format!("<h2>{}</h2>\n", escape(text)),
+        Block::Line(text) => format!("<p>{}</p>\n", escape(text)),
+        Block::Table(rows) => table(rows),
+        Block::Bars(counts) => bars(counts),
+    }
+}
+
+fn table(table: &Table) -> String {
+    let row = |tag: &str, cells: &[String]| {
+        let cells = cells.iter().enumerate().map(|(column, text)| {
+            let class =
+                if table.right_aligned.contains(&column) { " class=\"number\"" } else { "" };
+            format!("<{tag}{class}>{}</{tag}>", escape(text))
+        });
+        format!("<tr>{}</tr>\n", cells.collect::<String>())
+    };
+    let header =
+        table.header.iter().any(|title| !title.is_empty()).then(|| row("th", &table.header));
+    let rows: String = header.into_iter().chain(table.rows.iter().map(|r| row("td", r))).collect();
+    format!("<div class=\"scroll\"><table>\n{rows}</table></div>\n")
+}
+
+fn bars(bars: &[(String, u64)]) -> String {
+    let scale = |count: u64| (count.max(1) as f64).log10();
+    let longest = bars.iter().map(|bar| scale(bar.1)).fold(1.0, f64::max);
+    let rows = bars.iter().map(|(label, count)| {
+        format!(
+            "<tr><td class=\"number\">{}</td><td class=\"number\">{}</td><td><div style=\"width:{:.1}%\"></div></td></tr>\n",
+            escape(label),
+            units::count(*count),
+            1.0 + 99.0 * scale(*count) / longest,
+        )
+    });
+    format!("<table class=\"bars\">\n{}</table>\n", rows.collect::<String>())
+}
+
+/// Safe between tags and in a quoted attribute.
+fn escape(text: &str) -> String {
+    html_escape::encode_quoted_attribute(&text::plain(text)).into_owned()
+}

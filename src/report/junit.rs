@@ -1,0 +1,86 @@
+//! The report as JUnit XML: a suite for each report, and a test case for each GPU.
+//!
+//! One more case stands for the run as a whole, so that a suite is green only if the verdict is `pass`.
+
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, Property, TestCase, TestCaseStatus, TestSuite};
+
+use super::model::{Finding, Report, Severity, Verdict, name_of};
+use super::text::{self, Page};
+use super::view;
+
+pub fn render(reports: &[Report]) -> String {
+    let mut all = quick_junit::Report::new(env!("CARGO_PKG_NAME"));
+    all.add_test_suites(reports.iter().map(suite));
+    all.to_string().expect("XML can be written to a string")
+}
+
+fn suite(report: &Report) -> TestSuite {
+    let mut suite = TestSuite::new(line(&view::title(report)));
+    suite.set_timestamp(chrono::DateTime::<chrono::Utc>::from(report.started_at.0));
+    suite.set_time(Duration::try_from_secs_f64(report.duration_s).unwrap_or_default());
+    suite.add_properties([
+        Property::new("verdict", name_of(report.verdict)),
+        Property::new("simulated", report.simulated.to_string()),
+        Property::new("host", line(&report.host.name)),
+    ]);
+    for device in &report.devices {
+        let own: Vec<_> = report.findings_on(&device.uuid).collect();
+        let name = format!("GPU {}", device.index);
+        let mut case = case(report, &name, report.verdict_on(&device.uuid), &own);
+        case.add_property(Property::new("uuid", line(&device.uuid)));
+        suite.add_test_case(case);
+    }
+    let rest: Vec<_> = report
+        .findings
+        .iter()
+        .filter(|finding| finding.device.as_ref().and_then(|uuid| report.device(uuid)).is_none())
+        .collect();
+    // What a GPU's case has reported already is not counted twice.
+    let verdict = match report.verdict {
+        Verdict::Fail if suite.failures > 0 => Verdict::of(rest.iter().copied(), false, false),
+        Verdict::Error if suite.errors > 0 => Verdict::of(rest.iter().copied(), false, false),
+        verdict => verdict,
+    };
+    suite.add_test_case(case(report, "run", verdict, &rest));
+    suite.set_system_out(lines(&text::render(report, Page::for_file())));
+    suite
+}
+
+fn case(report: &Report, name: &str, verdict: Verdict, findings: &[&Finding]) -> TestCase {
+    let mut page = Page::for_file();
+    findings.iter().for_each(|finding| page.finding(finding, None));
+    let description = lines(&page.finish());
+
+    let mut status = match verdict {
+        Verdict::Pass => TestCaseStatus::success(),
+        Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        _ => TestCaseStatus::non_success(NonSuccessKind::Error),
+    };
+    let decisive = findings.iter().find(|finding| {
+        finding.severity == Severity::Error && Verdict::of([**finding], false, false) == verdict
+    });
+    match decisive {
+        Some(finding) => status.set_type(name_of(finding.kind)).set_message(line(&finding.message)),
+        None => status.set_type(name_of(verdict)).set_message(line(&view::summary(report))),
+    };
+    status.set_description(&description);
+
+    let mut case = TestCase::new(name, status);
+    let simulated = if report.simulated { ".simulated" } else { "" };
+    case.set_classname(format!("gpu-streamdiag.{}{simulated}", report.body.command()));
+    if verdict == Verdict::Pass && !description.is_empty() {
+        case.set_system_out(description);
+    }
+    case
+}
+
+/// XML cannot hold these two characters, even escaped.
+fn line(text: &str) -> String {
+    text::plain(text).replace('\u{fffe}', "\\u{fffe}").replace('\u{ffff}', "\\u{ffff}")
+}
+
+fn lines(text: &str) -> String {
+    text.lines().map(|text| line(text) + "\n").collect()
+}

@@ -1,0 +1,66 @@
+//! A row for each GPU.
+
+use super::{Block, Table};
+use crate::report::model::{
+    CheckMeasurements, CheckSettings, CheckStatus, DeviceResult, Report, Verdict, WaitMode, name_of,
+};
+use crate::units;
+
+const NOT_REACHED: &str = "-";
+
+pub fn blocks(report: &Report, settings: &CheckSettings, found: &CheckMeasurements) -> Vec<Block> {
+    if found.results.is_empty() {
+        return Vec::new();
+    }
+    let index = |result: &DeviceResult| {
+        report.device(&result.device).map_or(result.device.clone(), |gpu| gpu.index.to_string())
+    };
+    let verdicts = found.results.iter().map(|result| {
+        let soaks = found.soak_runs.iter().filter(|run| run.device == result.device);
+        [
+            index(result),
+            report.device(&result.device).map(|gpu| gpu.pci_address.clone()).unwrap_or_default(),
+            name_of(result.verdict),
+            result.startup_ms.map_or(NOT_REACHED.into(), units::millis),
+            contract(found, result).map_or(NOT_REACHED.into(), name_of),
+            units::count(soaks.map(|run| run.iterations_completed).fold(0, u64::saturating_add)),
+            units::count(result.stall_count),
+        ]
+    });
+    let medians = found.results.iter().map(|result| {
+        let medians = settings.wait.iter().map(|&wait| median(found, result, wait));
+        [index(result)].into_iter().chain(medians).collect()
+    });
+    vec![
+        Block::Heading("Verdict for each GPU".into()),
+        Block::table(
+            [">GPU", "PCI address", "verdict", ">start-up", "event contract", ">rounds", ">stalls"],
+            verdicts,
+        ),
+        Block::Heading("Median time for a round".into()),
+        Block::Table(Table {
+            header: ["GPU".into()].into_iter().chain(settings.wait.iter().map(name_of)).collect(),
+            rows: medians.collect(),
+            right_aligned: (0..=settings.wait.len()).collect(),
+        }),
+    ]
+}
+
+pub fn summary(found: &CheckMeasurements) -> String {
+    let passed = found.results.iter().filter(|result| result.verdict == Verdict::Pass).count();
+    format!("{passed} of {} passed", units::counted(found.results.len() as u64, "GPU"))
+}
+
+/// The worst status of any question put to a GPU.
+fn contract(found: &CheckMeasurements, result: &DeviceResult) -> Option<CheckStatus> {
+    let checks = &found.latch_runs.iter().find(|run| run.device == result.device)?.contract;
+    [CheckStatus::Violated, CheckStatus::Inconclusive, CheckStatus::Passed]
+        .into_iter()
+        .find(|&status| checks.iter().any(|check| check.status == status))
+}
+
+fn median(found: &CheckMeasurements, result: &DeviceResult, wait: WaitMode) -> String {
+    let run = found.soak_runs.iter().find(|run| run.device == result.device && run.wait == wait);
+    let latency = run.and_then(|run| run.latency.as_ref());
+    latency.map_or(NOT_REACHED.into(), |latency| units::micros(latency.p50_us))
+}
