@@ -16,11 +16,17 @@ _gpu__streamdiag() {
             ",$1")
                 cmd="gpu__streamdiag"
                 ;;
+            gpu__streamdiag,calls)
+                cmd="gpu__streamdiag__subcmd__calls"
+                ;;
             gpu__streamdiag,check)
                 cmd="gpu__streamdiag__subcmd__check"
                 ;;
             gpu__streamdiag,completions)
                 cmd="gpu__streamdiag__subcmd__completions"
+                ;;
+            gpu__streamdiag,hazards)
+                cmd="gpu__streamdiag__subcmd__hazards"
                 ;;
             gpu__streamdiag,help)
                 cmd="gpu__streamdiag__subcmd__help"
@@ -40,11 +46,17 @@ _gpu__streamdiag() {
             gpu__streamdiag,soak)
                 cmd="gpu__streamdiag__subcmd__soak"
                 ;;
+            gpu__streamdiag__subcmd__help,calls)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__calls"
+                ;;
             gpu__streamdiag__subcmd__help,check)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__check"
                 ;;
             gpu__streamdiag__subcmd__help,completions)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__completions"
+                ;;
+            gpu__streamdiag__subcmd__help,hazards)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__hazards"
                 ;;
             gpu__streamdiag__subcmd__help,help)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__help"
@@ -71,14 +83,72 @@ _gpu__streamdiag() {
 
     case "${cmd}" in
         gpu__streamdiag)
-            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check info schema completions man help"
+            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards info schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__calls)
+            opts="-d -o -v -q -h --list --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help event-record event-create event-destroy event-query event-synchronize stream-query stream-synchronize stream-synchronize-other stream-synchronize-legacy ctx-synchronize stream-create stream-destroy launch-kernel launch-host-func mem-alloc mem-free mem-free-small mem-free-neighbour mem-free-null mem-alloc-host mem-free-host mem-host-register mem-host-unregister mem-alloc-async mem-free-async mem-pool-trim-to mem-free-pooled mem-get-info memcpy-htod memcpy-dtoh memcpy-dtod memset-d8 htod-async-pageable-4k htod-async-pageable-1m htod-async-pageable-64m dtoh-async-pageable dtoh-async-pageable-other htod-async-pinned dtoh-async-pinned module-load module-get-function launch-kernel-first module-unload library-load-from-file launch-kernel-lazy graph-instantiate graph-launch graph-exec-destroy ctx-set-limit ctx-set-cache-config stream-create-many"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --device)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hang-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --init-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -152,7 +222,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -174,7 +244,69 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__hazards)
+            opts="-d -o -v -q -h --list --explain --allow-faults --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help finalizer-free lost-wakeup callback-after-error callback-deadlock callback-convoy late-free context-churn capture-conflict lazy-load pageable-copy queue-full connection-limit legacy-stream launch-blocking fork-after-init"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --explain)
+                    COMPREPLY=($(compgen -W "finalizer-free lost-wakeup callback-after-error callback-deadlock callback-convoy late-free context-churn capture-conflict lazy-load pageable-copy queue-full connection-limit legacy-stream launch-blocking fork-after-init" -- "${cur}"))
+                    return 0
+                    ;;
+                --device)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hang-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --init-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -189,8 +321,22 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help)
-            opts="latch soak check info schema completions man help"
+            opts="latch soak check calls hazards info schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__calls)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
@@ -217,6 +363,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__completions)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__hazards)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -358,7 +518,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -436,7 +596,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -462,7 +622,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -484,7 +644,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -582,7 +742,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)

@@ -24,15 +24,22 @@ use std::process::ExitCode;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
+use probes::hazards::fork_after_init;
+
 const USAGE_ERROR: u8 = 2;
 
 fn main() -> ExitCode {
-    let result = if env::args_os().nth(1).is_some_and(|first| first == worker::ARGUMENT) {
-        worker::main().map(|()| 0)
-    } else {
-        let cli = cli::parse();
-        start_logging(&cli.global);
-        commands::run(cli)
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let result = match &arguments[..] {
+        [role] if role == worker::ARGUMENT => worker::main().map(|()| 0),
+        [role, library] if role == fork_after_init::ARGUMENT => {
+            fork_after_init::child_main(&library.to_string_lossy()).map(|()| 0)
+        }
+        _ => {
+            let cli = cli::parse();
+            start_logging(&cli.global);
+            commands::run(cli)
+        }
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         // Standard error may be closed, and then there is nobody to tell.

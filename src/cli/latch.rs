@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
-use clap::builder::PossibleValue;
 
+use super::calls::{Cases, cases, selected};
 use super::common::{DEFAULT_THRESHOLD, ProbeArgs, SHORTEST_THRESHOLD};
-use super::values::{self, Listed};
-use crate::probes::calls::{CATALOGUE, Case};
+use super::values;
 use crate::probes::latch::Plan;
 use crate::units;
 
@@ -37,17 +36,6 @@ pub struct LatchArgs {
     pub probe: ProbeArgs,
 }
 
-/// The cases that one name selects.
-#[derive(Clone)]
-pub struct Cases(pub Vec<&'static Case>);
-
-pub fn cases() -> Listed<Cases> {
-    Listed {
-        parse: |name| Case::select(name).map(Cases),
-        choices: CATALOGUE.iter().map(|case| PossibleValue::new(case.name)).collect(),
-    }
-}
-
 impl LatchArgs {
     pub fn plan(&self) -> anyhow::Result<Plan> {
         let Self { timeout, repeat, let_expire, .. } = *self;
@@ -58,12 +46,6 @@ impl LatchArgs {
             units::duration(threshold),
             units::duration(timeout),
         );
-        let mut calls: Vec<&Case> = Vec::new();
-        for &case in self.call.iter().flat_map(|selection| &selection.0) {
-            if !calls.iter().any(|known| known.name == case.name) {
-                calls.push(case);
-            }
-        }
-        Ok(Plan { timeout, threshold, repeat, let_expire, calls })
+        Ok(Plan { timeout, threshold, repeat, let_expire, calls: selected(&self.call) })
     }
 }

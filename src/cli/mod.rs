@@ -1,7 +1,9 @@
 //! The command line. The help, the man pages and the completions all come from these definitions.
 
+pub mod calls;
 pub mod check;
 pub mod common;
+pub mod hazards;
 pub mod latch;
 pub mod simulate;
 pub mod soak;
@@ -60,6 +62,10 @@ pub enum Command {
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     #[command(mut_arg("hang_timeout", |arg| arg.help(check::HANG_TIMEOUT_HELP)))]
     Check(check::CheckArgs),
+    /// Measure which driver calls wait for a running kernel, and whom they hold up
+    Calls(calls::CallsArgs),
+    /// Reproduce the known causes of hangs, each with its cure
+    Hazards(hazards::HazardsArgs),
     /// Show the driver, the devices and the variables that affect them
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     Info(common::ProbeArgs),

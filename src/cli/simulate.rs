@@ -61,6 +61,8 @@ pub struct Exercises {
     pub elapsed_queries: bool,
     pub frees: bool,
     pub records_under_latch: bool,
+    /// Whether a slow call is no fault to it.
+    pub tolerates_slowness: bool,
     /// How long a call may take before it has stalled.
     pub stall_limit: Duration,
 }
@@ -91,8 +93,11 @@ impl SimulateArgs {
 fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'static str> {
     use Scenario::*;
     let (met, need) = match scenario {
+        Stall | RepeatedStall if exercises.tolerates_slowness => {
+            (false, "a command with a threshold: latch or soak")
+        }
         InitHang | NoDevice | StubLibrary | DriverMismatch | ExclusiveMode | OutOfMemory
-        | OldGpu | OldDriver | Watchdog => return None,
+        | OldGpu | OldDriver | Watchdog | NoPools => return None,
         Stall | RepeatedStall | Hang | GpuHang | NoStart | StaleResult | DeviceError
         | UnknownCode | Crash => (
             at <= exercises.launches,
@@ -104,7 +109,9 @@ fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'st
         EarlyElapsed | WrongElapsed => {
             (exercises.elapsed_queries, "an elapsed-time query: latch, or soak --wait event")
         }
-        PromptFree | SlowFree => (exercises.frees, "a free: latch --call mem-free, or calls"),
+        PromptFree | SlowFree | WaitingAsyncFree => {
+            (exercises.frees, "a free: latch --call mem-free, or calls")
+        }
         WaitingRecord => {
             (exercises.records_under_latch, "an event recorded behind a latch: latch, or calls")
         }

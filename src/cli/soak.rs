@@ -41,7 +41,7 @@ pub struct SoakArgs {
     /// How many stalls to tolerate, for each wait mode and GPU
     #[arg(long, value_name = "N", default_value = "0", value_parser = values::count)]
     max_stalls: u64,
-    /// Stop at the first stall beyond --max-stalls
+    /// Stop at the first stall beyond --max-stalls, leaving out any further wait modes
     #[arg(long)]
     fail_fast: bool,
     #[command(flatten)]

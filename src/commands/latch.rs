@@ -8,7 +8,6 @@ use crate::cli::simulate::Exercises;
 use crate::diagnose::environment::Environment;
 use crate::diagnose::latch;
 use crate::probes::latch::Plan;
-use crate::record::Call;
 use crate::report::model::{Body, CommonSettings, Finding, LatchMeasurements, LatchSettings};
 use crate::supervise::Run;
 use crate::units;
@@ -20,9 +19,7 @@ pub fn run(args: &LatchArgs, global: &Global) -> anyhow::Result<u8> {
     let exercises = Exercises {
         launches: plan.repeat,
         elapsed_queries: true,
-        frees: plan.calls.iter().any(|case| {
-            matches!(case.call, Call::MemFree | Call::MemFreeHost | Call::MemHostUnregister)
-        }),
+        frees: plan.calls.iter().any(|case| case.frees()),
         records_under_latch: true,
         stall_limit: plan.threshold,
         ..Exercises::default()

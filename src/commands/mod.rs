@@ -1,8 +1,11 @@
 //! The commands. Each turns its arguments into jobs, and the observations into a report.
 
+mod calls;
 mod check;
+mod hazards;
 mod info;
 mod latch;
+mod listing;
 mod manual;
 mod progress;
 mod session;
@@ -18,6 +21,8 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Latch(args) => latch::run(&args, &global),
         Command::Soak(args) => soak::run(&args, &global),
         Command::Check(args) => check::run(&args, &global),
+        Command::Calls(args) => calls::run(&args, &global),
+        Command::Hazards(args) => hazards::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),
         Command::Schema => output::print(&schema::render()).map(|()| 0),
         Command::Completions { shell } => manual::completions(shell).map(|()| 0),

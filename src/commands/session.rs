@@ -83,6 +83,23 @@ impl Session {
         self.conclude(probe, &runs)
     }
 
+    /// The same with several jobs for each device, which take turns. `jobs` is given an empty one.
+    pub fn probe_in_turn(
+        &self,
+        probe: &impl Probe,
+        jobs: impl Fn(&Job) -> Vec<Job>,
+    ) -> anyhow::Result<u8> {
+        let mut runs = self.prepare(&[]);
+        if runs.iter().all(|run| run.ending.is_none()) {
+            runs = runs
+                .iter()
+                .flat_map(|run| jobs(&run.job).into_iter().map(|job| run.sibling(job)))
+                .collect();
+        }
+        self.supervise(probe, &mut runs);
+        self.conclude(probe, &runs)
+    }
+
     /// One run for each selected device, or else the ended run that failed to list them.
     fn prepare(&self, steps: &[Step]) -> Vec<Run> {
         let on = |device: &Selector| Run::new(Job::on(device, steps.to_vec()));

@@ -59,6 +59,16 @@ pub fn findings(environment: &Environment) -> impl Iterator<Item = Finding> {
     })
 }
 
+/// The changes to an environment that restore the driver's defaults. Injected tools and MPS stay,
+/// since the GPU may not be reachable without them.
+pub fn defaults() -> BTreeMap<String, Option<String>> {
+    let tunable = BEHAVIOUR.iter().filter(|(_, default, _)| !default.is_empty());
+    // Drivers before CUDA 12.2 load eagerly unless they are told otherwise.
+    tunable
+        .map(|&(name, default, _)| (name.into(), (name == MODULE_LOADING).then(|| default.into())))
+        .collect()
+}
+
 pub fn launches_block(environment: &Environment) -> bool {
     environment.get(LAUNCH_BLOCKING).is_some_and(|value| !matches!(value.trim(), "" | "0"))
 }

@@ -1,7 +1,7 @@
 //! Why a worker could not do its job: the machine's set-up, or a fault.
 
 use super::SUSPECT_THE_GPU;
-use super::environment::{Environment, VISIBLE_DEVICES};
+use super::environment::{self, Environment, VISIBLE_DEVICES};
 use crate::cuda::{self, Code};
 use crate::observe::Log;
 use crate::report::model::{ComputeMode, Finding, Kind};
@@ -56,6 +56,15 @@ pub fn finding(failure: &Failure, log: &Log, environment: &Environment) -> Findi
             let finding =
                 setup_error(*error, log, environment).unwrap_or_else(|| device_error(*error));
             finding.call(error.call).evidence("code", error.code.0)
+        }
+        Failure::LaunchWaits if environment::launches_block(environment) => {
+            environment::launch_blocking_finding()
+        }
+        Failure::LaunchWaits => {
+            Finding::error(Kind::Stall, "cuLaunchKernel waited for its own kernel")
+                .call("cuLaunchKernel")
+                .detail("No stream could be held, so no call was measured.")
+                .remedy(super::latch::SHOULD_NOT_WAIT)
         }
         Failure::StaleResult { expected, found } => Finding::error(
             Kind::StaleResult,

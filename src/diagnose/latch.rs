@@ -12,6 +12,8 @@ use crate::units;
 
 pub const DISTRUST_EVENTS: &str = "Do not trust event queries or timings on this driver. Try another driver version, and report this to NVIDIA.";
 
+pub const SHOULD_NOT_WAIT: &str = "This call should not wait. Look for a profiler or debugger that serializes kernels, or try another driver.";
+
 /// `finished` is whether all the windows were run.
 pub fn findings(
     run: &LatchRun,
@@ -84,18 +86,29 @@ fn stall(stall: &LatchStall) -> Finding {
     let alternative =
         CATALOGUE.iter().find(|case| case.name == stall.step).and_then(|case| case.alternative);
     let finding = match stall.cause {
-        StallCause::WaitedForLatch => Finding::error(Kind::Stall, format!("{call} waited for the latch")).detail(course).remedy(match alternative {
-            Some(alternative) => format!("Keep it away from running kernels: {alternative}."),
-            None => "This call should not wait. Look for a profiler or debugger that serializes kernels, or try another driver.".into(),
-        }),
+        StallCause::WaitedForLatch => {
+            Finding::error(Kind::Stall, format!("{call} waited for the latch"))
+                .detail(course)
+                .remedy(match alternative {
+                    Some(alternative) => {
+                        format!("Keep it away from running kernels: {alternative}.")
+                    }
+                    None => SHOULD_NOT_WAIT.into(),
+                })
+        }
         StallCause::Slow => Finding::error(Kind::Stall, format!("{call} was slow"))
             .detail(course)
             .detail("Its return did not depend on the latch.")
             .remedy("Look for an overloaded host or a shared GPU, or raise --threshold."),
-        StallCause::Undecided => Finding::error(Kind::Stall, format!("{call} stalled for {duration}"))
-            .detail(course)
-            .detail("It did not block when tried again, so it may or may not have waited for the latch.")
-            .remedy("Run with a larger --repeat to catch it again."),
+        StallCause::Undecided => Finding::error(
+            Kind::Stall,
+            format!("{call} stalled for {duration}"),
+        )
+        .detail(course)
+        .detail(
+            "It did not block when tried again, so it may or may not have waited for the latch.",
+        )
+        .remedy("Run with a larger --repeat to catch it again."),
     };
     let finding = if stall.count > 1 {
         finding.detail(format!("This happened {} times.", units::count(stall.count)))

@@ -1,10 +1,12 @@
 //! From observations to findings. Everything here is pure: no I/O, and no clock.
 
+pub mod calls;
 pub mod check;
 pub mod contract;
 pub mod ending;
 pub mod environment;
 mod failure;
+pub mod hazards;
 pub mod latch;
 pub mod soak;
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::record::Record;
-use crate::report::model::{Device, Driver, LatchRun, SoakRun};
+use crate::report::model::{CallResult, Device, Driver, LatchRun, Observation, SoakRun};
 use crate::worker::protocol::{Failure, Job, Message};
 use latch::LatchTally;
 pub use soak::SoakTally;
@@ -22,6 +22,8 @@ pub struct Log {
     pub latch: LatchTally,
     /// By their positions in the job.
     pub soaks: BTreeMap<u32, SoakTally>,
+    pub calls: Vec<CallResult>,
+    pub hazard: Option<Result<Observation, String>>,
     /// The worker's own word on how its job ended.
     pub result: Option<Result<(), Failure>>,
 }
@@ -35,8 +37,15 @@ impl Log {
             startup: None,
             latch: LatchTally::default(),
             soaks: job.soaks().map(|(step, plan)| (step, SoakTally::new(plan.clone()))).collect(),
+            calls: Vec::new(),
+            hazard: None,
             result: None,
         }
+    }
+
+    /// Notes that the worker has just been started.
+    pub fn open(&mut self) {
+        self.opened = Instant::now();
     }
 
     pub fn hear(&mut self, message: Message) {
@@ -47,6 +56,8 @@ impl Log {
             Message::Window(seen) => self.latch.add(seen),
             Message::SoakBegan { step, clocks } => self.soak(step, |soak| soak.begin(clocks)),
             Message::SoakEnded { step, clocks } => self.soak(step, |soak| soak.end(clocks)),
+            Message::Call(result) => self.calls.push(result),
+            Message::Hazard(outcome) => self.hazard = Some(outcome),
             Message::Ended(result) => _ = self.result.get_or_insert(result),
         }
     }

@@ -43,11 +43,16 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// How long the call went on after the latch had let go.
+    pub fn tail(&self) -> Duration {
+        self.let_go_after.map_or(Duration::ZERO, |hold| self.duration - hold)
+    }
+
     /// A hold that differs enough from this one to show whether the call follows the latch.
     pub fn second_hold(&self) -> Duration {
         match self.let_go_after {
             Some(hold) if hold > LONGEST_SECOND_HOLD / 2 => Duration::from_millis(100),
-            _ => (self.duration * 3 + Duration::from_millis(30)).min(LONGEST_SECOND_HOLD),
+            _ => (self.duration * 2 + Duration::from_millis(15)).min(LONGEST_SECOND_HOLD),
         }
     }
 

@@ -168,7 +168,7 @@ impl Experiment {
     /// Tells waiting from slowness, by holding the latch for a different time.
     fn cause_of(&mut self, timed: &Timed, cases: &[&'static Case]) -> Result<StallCause, Failure> {
         let Some(hold) = timed.timing.let_go_after else { return Ok(StallCause::Slow) };
-        let prompt = timed.timing.duration - hold < hold / 4;
+        let prompt = timed.timing.tail() < hold / 4;
         if prompt && self.known_to_wait.contains(&timed.step) {
             return Ok(StallCause::WaitedForLatch);
         }

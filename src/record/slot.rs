@@ -17,6 +17,7 @@ thread_local! {
 pub enum Awaited {
     LatchStart = 1,
     Kernel = 2,
+    HostFunction = 3,
 }
 
 #[repr(C, align(128))]
@@ -129,7 +130,7 @@ impl Slot {
         ThreadView {
             progress,
             call: self.in_flight.read().map(age),
-            awaited: [Awaited::LatchStart, Awaited::Kernel]
+            awaited: [Awaited::LatchStart, Awaited::Kernel, Awaited::HostFunction]
                 .into_iter()
                 .find(|&a| a as u8 == awaited),
             kernel_finished: (seen / 2 == progress).then_some(seen % 2 == 1),

@@ -74,6 +74,10 @@ impl Page {
             Block::Line(text) => self.paragraph("", "", text),
             Block::Table(table) => self.table(table),
             Block::Bars(bars) => self.bars(bars),
+            Block::Verbose(blocks) if tracing::enabled!(tracing::Level::DEBUG) => {
+                blocks.iter().for_each(|block| self.block(block))
+            }
+            Block::Verbose(_) => {}
         }
     }
 

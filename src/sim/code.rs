@@ -19,6 +19,7 @@ pub const NOT_READY: Code = 600;
 pub const CONTEXT_IS_DESTROYED: Code = 709;
 pub const HOST_MEMORY_NOT_REGISTERED: Code = 713;
 pub const LAUNCH_FAILED: Code = 719;
+pub const NOT_SUPPORTED: Code = 801;
 pub const SYSTEM_DRIVER_MISMATCH: Code = 803;
 pub const STREAM_CAPTURE_UNSUPPORTED: Code = 900;
 pub const STREAM_CAPTURE_INVALIDATED: Code = 901;

@@ -60,6 +60,7 @@ pub fn call(body: impl FnOnce(&mut Driver) -> Result) -> Code {
         return code::NOT_INITIALIZED;
     }
     let mut driver = Driver::lock();
+    driver.suffer_host_fault();
     driver.settle();
     let result = body(&mut driver);
     driver.settle();

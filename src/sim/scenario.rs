@@ -48,5 +48,7 @@ scenarios! {
     Watchdog "watchdog" "the GPU drives a display",
     PromptFree "prompt-free" "frees do not wait for running kernels",
     SlowFree "slow-free" "frees are slow, but do not wait for running kernels",
+    WaitingAsyncFree "waiting-async-free" "a stream-ordered free waits for running kernels",
+    NoPools "no-pools" "stream-ordered allocation is not supported",
     WaitingRecord "waiting-record" "an event record waits for its stream",
 }

@@ -64,28 +64,58 @@ impl Run {
         Self { log: Log::new(&job), job, ending: None, left_behind: None }
     }
 
+    /// A new run on the same device, which knows what this one knew of it.
+    pub fn sibling(&self, job: Job) -> Self {
+        let mut run = Self::new(job);
+        (run.log.driver, run.log.devices) = (self.log.driver.clone(), self.log.devices.clone());
+        run
+    }
+
+    fn leaves_device_usable(&self) -> bool {
+        let interrupted = matches!(self.ending, Some(Ending::Interrupted(_)));
+        self.has_finished()
+            || (self.log.startup.is_some() && self.left_behind.is_none() && !interrupted)
+    }
+
     pub fn has_finished(&self) -> bool {
         matches!(self.ending, Some(Ending::Finished))
     }
 }
 
-/// Carries out the runs that have not ended, all at once, and calls `on_tick` meanwhile.
+/// Carries out the runs that have not ended, and calls `on_tick` meanwhile.
+///
+/// Devices are probed at once, and neighbouring runs on one device in turn. A run is never
+/// started once the one before it has found the device unusable, or been interrupted.
 pub fn run(
     runs: &mut [Run],
     limits: Limits,
     simulation: Option<&Simulation>,
     mut on_tick: impl FnMut(&[Run]),
 ) {
-    let start = |run: &mut Run| {
-        if run.ending.is_some() {
-            return None;
+    let mut workers: Vec<Option<Worker>> = runs.iter().map(|_| None).collect();
+    loop {
+        for index in 0..runs.len() {
+            let before = index
+                .checked_sub(1)
+                .filter(|&before| runs[before].job.devices == runs[index].job.devices);
+            let its_turn = before.is_none_or(|before| {
+                workers[before].is_none() && runs[before].leaves_device_usable()
+            });
+            let run = &mut runs[index];
+            if its_turn && run.ending.is_none() && workers[index].is_none() {
+                match Child::spawn(run.job.clone(), simulation) {
+                    Ok(child) => {
+                        workers[index] =
+                            Some(Worker { child, watch: Watch::new(limits), give_up: None })
+                    }
+                    Err(error) => run.ending = Some(Ending::Failed(error.into())),
+                }
+                run.log.open();
+            }
         }
-        let child = Child::spawn(run.job.clone(), simulation);
-        let child = child.map_err(|error| run.ending = Some(Ending::Failed(error.into()))).ok()?;
-        Some(Worker { child, watch: Watch::new(limits), give_up: None })
-    };
-    let mut workers: Vec<_> = runs.iter_mut().map(start).collect();
-    while workers.iter().any(Option::is_some) {
+        if workers.iter().all(Option::is_none) {
+            return;
+        }
         thread::sleep(TICK);
         for (worker, run) in workers.iter_mut().zip(&mut *runs) {
             worker.take_if(|worker| worker.tend(run, limits));

@@ -70,12 +70,19 @@ fn run(
     let (Some(steps), Some(device)) = (&job.steps, devices.into_iter().next()) else {
         return Ok(());
     };
-    let rig: &Rig = Box::leak(Box::new(Rig::open(device, record, channel, heartbeat)?));
+    let rig: &Rig =
+        Box::leak(Box::new(Rig::open(device, &assignment.library, record, channel, heartbeat)?));
     rig.send(Message::Ready);
     for (position, step) in (0..).zip(steps) {
         match step {
             Step::Latch(plan) => probes::latch::run(rig, plan)?,
-            Step::Soak(plan) => probes::soak::run(rig, plan, position)?,
+            Step::Soak(plan) => {
+                if !probes::soak::run(rig, plan, position)? {
+                    break;
+                }
+            }
+            Step::Calls(cases) => probes::calls::run(rig, cases)?,
+            Step::Hazard(plan) => probes::hazards::run(rig, plan)?,
         }
     }
     Ok(())

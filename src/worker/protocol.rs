@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cuda;
-use crate::probes::{latch, soak};
+use crate::probes::calls::Case;
+use crate::probes::{hazards, latch, soak};
 use crate::record::Clocks;
-use crate::report::model::{Device, Driver};
+use crate::report::model::{CallResult, Device, Driver, Observation};
 use crate::selector::Selector;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub struct Job {
 pub enum Step {
     Latch(latch::Plan),
     Soak(soak::Plan),
+    Calls(Vec<&'static Case>),
+    Hazard(hazards::Plan),
 }
 
 impl Job {
@@ -67,6 +70,9 @@ pub enum Message {
         step: u32,
         clocks: Clocks,
     },
+    Call(CallResult),
+    /// What a hazard's experiment showed, or what the machine lacks for it.
+    Hazard(Result<Observation, String>),
     Ended(Result<(), Failure>),
 }
 
@@ -98,6 +104,8 @@ pub enum Failure {
         reason: String,
     },
     Driver(cuda::Error),
+    /// The launch of a latch waits for it, so no stream can be held.
+    LaunchWaits,
     /// The driver said that a kernel was complete, but its result was not there.
     StaleResult {
         expected: u64,

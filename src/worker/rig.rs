@@ -15,6 +15,8 @@ use crate::report::model::Device;
 pub const WATCHDOG_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Rig {
+    /// The name under which the driver was loaded.
+    pub library: String,
     pub device: cuda::Device,
     pub context: Context,
     pub kernels: Kernels,
@@ -28,6 +30,7 @@ pub struct Rig {
 impl Rig {
     pub(super) fn open(
         described: Device,
+        library: &str,
         record: &'static Record,
         channel: &'static Channel,
         heartbeat: &'static Heartbeat,
@@ -38,7 +41,8 @@ impl Rig {
         let module = Module::embedded()?;
         let kernels = Kernels::find(|name| module.function(name))?;
         let kernel_limit = if described.watchdog { WATCHDOG_LIMIT } else { Duration::MAX };
-        Ok(Self { device, context, kernels, kernel_limit, record, heartbeat, channel })
+        let library = library.to_owned();
+        Ok(Self { library, device, context, kernels, kernel_limit, record, heartbeat, channel })
     }
 
     pub fn send(&self, message: Message) {

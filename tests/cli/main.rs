@@ -1,8 +1,10 @@
 //! Tests of the real binary, on the simulated driver.
 
 mod arguments;
+mod calls;
 mod check;
 mod formats;
+mod hazards;
 mod latch;
 mod outputs;
 mod setup;

@@ -1,5 +1,6 @@
 """What the GPU tests share."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -12,6 +13,20 @@ def start(arguments, **environment):
     """Starts the binary with `--json`, and with extra environment variables."""
     command = [BINARY, *arguments.split(), "--json"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment)
+
+
+@contextlib.contextmanager
+def busy_cores(cores=None):
+    """Keeps a spinning process on each of the cores, or on every core."""
+    spin = ["timeout", "300", "sh", "-c", "while :; do :; done"]
+    cores = cores or os.sched_getaffinity(0)
+    processes = [subprocess.Popen(["taskset", "-c", str(core), *spin]) for core in cores]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.terminate()
+            process.wait()
 
 
 def findings(report, severity="error"):

@@ -19,6 +19,7 @@ use crate::worker::protocol::Failure;
 pub const LARGE: usize = 64 << 20;
 /// One for each case that registers memory.
 const REGISTRABLE_BUFFERS: usize = 2;
+const MOST_STREAMS_KEPT: usize = 2000;
 
 pub struct Bench {
     pub rig: &'static Rig,
@@ -32,6 +33,7 @@ pub struct Bench {
     pageable: OnceCell<HostMemory>,
     registrable: [OnceCell<HostMemory>; REGISTRABLE_BUFFERS],
     registrations: Cell<usize>,
+    streams_kept: Cell<usize>,
     ptx_path: OnceCell<&'static CStr>,
 }
 
@@ -57,6 +59,7 @@ impl Bench {
             pageable: OnceCell::new(),
             registrable: Default::default(),
             registrations: Cell::new(0),
+            streams_kept: Cell::new(0),
             ptx_path: OnceCell::new(),
         };
         bench.launcher(rig.kernels, bench.other)()?;
@@ -106,6 +109,12 @@ impl Bench {
         self.registrations.set(self.registrations.get() + 1);
         let turn = self.registrations.get() % REGISTRABLE_BUFFERS;
         *self.registrable[turn].get_or_init(|| HostMemory::pageable(4 << 20))
+    }
+
+    /// Whether this many more streams may stay alive until the worker ends.
+    pub fn may_keep_streams(&self, count: usize) -> bool {
+        self.streams_kept.set(self.streams_kept.get() + count);
+        self.streams_kept.get() <= MOST_STREAMS_KEPT
     }
 
     /// A file that holds the kernels' PTX, and is gone when the worker is.

@@ -221,9 +221,13 @@ pub static CATALOGUE: &[Case] = &[
     case("ctx-set-cache-config", CtxSetCacheConfig, "cudaDeviceSetCacheConfig", "prefer L1", |_| {
         Trial::with_undo(|| Context::prefer_l1_cache(true), |()| Context::prefer_l1_cache(false))
     }),
-    case("stream-create-many", StreamCreate, "cudaStreamCreate", "100 streams in a row", |_| {
+    case("stream-create-many", StreamCreate, "cudaStreamCreate", "100 streams in a row", |bench| {
+        // The driver reuses destroyed streams, and would then have no need to wait again.
+        let keep = bench.may_keep_streams(MANY_STREAMS);
         let create = || (0..MANY_STREAMS).map(|_| Stream::non_blocking()).collect();
-        Trial::with_undo(create, |streams: Vec<_>| streams.into_iter().try_for_each(Stream::destroy))
+        Trial::with_undo(create, move |streams: Vec<_>| {
+            streams.into_iter().filter(|_| !keep).try_for_each(Stream::destroy)
+        })
     }).instead("create streams at start-up"),
 ];
 

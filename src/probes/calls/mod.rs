@@ -2,16 +2,19 @@
 
 mod bench;
 mod catalogue;
+mod measure;
 mod trial;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::names;
 use crate::record::Call;
+use crate::report::model::CallCase;
 use crate::worker::protocol::Failure;
 pub use bench::Bench;
 pub use catalogue::CATALOGUE;
-use trial::Trial;
+pub use measure::{Stage, run};
+pub use trial::Trial;
 
 /// One driver call, made in one particular way.
 #[derive(Debug)]
@@ -57,6 +60,21 @@ impl Case {
         }
         let namesakes: Vec<_> = cases.iter().copied().filter(is_namesake).collect();
         Ok(if namesakes.is_empty() { cases } else { namesakes })
+    }
+
+    pub fn frees(&self) -> bool {
+        matches!(self.call, Call::MemFree | Call::MemFreeHost | Call::MemHostUnregister)
+    }
+
+    pub fn describe(&self) -> CallCase {
+        CallCase {
+            name: self.name.into(),
+            call: self.call.to_string(),
+            runtime_call: self.runtime.map(Into::into),
+            detail: self.detail.into(),
+            alternative: self.alternative.map(Into::into),
+            must_not_wait: self.never_waits,
+        }
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {

@@ -57,7 +57,8 @@ struct Soak {
     stalls: AtomicU64,
 }
 
-pub fn run(rig: &'static Rig, plan: &Plan, step: u32) -> Result<(), Failure> {
+/// Returns whether the job should go on, which it should not once it has failed fast.
+pub fn run(rig: &'static Rig, plan: &Plan, step: u32) -> Result<bool, Failure> {
     if plan.work > rig.kernel_limit {
         return Err(Failure::WorkExceedsWatchdog { limit: rig.kernel_limit });
     }
@@ -76,10 +77,15 @@ pub fn run(rig: &'static Rig, plan: &Plan, step: u32) -> Result<(), Failure> {
     }
     rig.send(Message::SoakEnded { step, clocks: rig.heartbeat.clocks() });
     rig.record.header().allow(Duration::ZERO);
-    Ok(())
+    Ok(!soak.has_failed_fast())
 }
 
 impl Soak {
+    #[inline]
+    fn has_failed_fast(&self) -> bool {
+        self.plan.fail_fast && self.stalls.load(Relaxed) > self.plan.max_stalls
+    }
+
     /// One thread's share of the rounds. It keeps one round in flight on each of its streams.
     fn measure(&self, index: usize) -> Result<(), Failure> {
         let Self { rig, plan, step, .. } = self;
@@ -179,13 +185,13 @@ impl<'a> Rounds<'a> {
 
     #[inline]
     fn next(&mut self, now_ns: u64) -> Option<u64> {
-        let Soak { plan, stalls, .. } = self.soak;
+        let plan = &self.soak.plan;
         let first = self.next <= plan.threads as u64;
         let more = match plan.length {
             Length::Rounds(rounds) => self.next <= rounds,
             Length::Time(time) => first || self.has_time(now_ns, clock::nanos(time)),
         };
-        if !more || (plan.fail_fast && stalls.load(Relaxed) > plan.max_stalls) {
+        if !more || self.soak.has_failed_fast() {
             return None;
         }
         let round = self.next;

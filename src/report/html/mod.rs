@@ -70,6 +70,7 @@ fn block(block: &Block) -> String {
         Block::Line(text) => format!("<p>{}</p>\n", escape(text)),
         Block::Table(rows) => table(rows),
         Block::Bars(counts) => bars(counts),
+        Block::Verbose(blocks) => blocks.iter().map(self::block).collect(),
     }
 }
 

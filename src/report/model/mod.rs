@@ -1,7 +1,9 @@
 //! The report: the one model behind every output. Its JSON is a public interface.
 
+mod calls;
 mod check;
 mod finding;
+mod hazards;
 mod latch;
 mod latency;
 mod machine;
@@ -13,8 +15,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use calls::*;
 pub use check::*;
 pub use finding::*;
+pub use hazards::*;
 pub use latch::*;
 pub use latency::*;
 pub use machine::*;
@@ -55,6 +59,8 @@ pub struct Report {
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Body {
     Check { settings: CheckSettings, measurements: CheckMeasurements },
+    Calls { settings: CallsSettings, measurements: CallsMeasurements },
+    Hazards { settings: HazardsSettings, measurements: HazardsMeasurements },
     Info { settings: CommonSettings, measurements: InfoMeasurements },
     Latch { settings: LatchSettings, measurements: LatchMeasurements },
     Soak { settings: SoakSettings, measurements: SoakMeasurements },
@@ -64,6 +70,8 @@ impl Body {
     pub fn command(&self) -> &'static str {
         match self {
             Self::Check { .. } => "check",
+            Self::Calls { .. } => "calls",
+            Self::Hazards { .. } => "hazards",
             Self::Info { .. } => "info",
             Self::Latch { .. } => "latch",
             Self::Soak { .. } => "soak",

@@ -23,7 +23,11 @@ pub fn add(sheet: &mut Sheet, body: &Body) {
         Body::Check { settings, .. } => {
             settings.expect_gpus.into_iter().for_each(|count| sheet.add(EXPECTED, &[], count));
         }
-        Body::Info { .. } | Body::Latch { .. } | Body::Soak { .. } => {}
+        Body::Calls { .. }
+        | Body::Hazards { .. }
+        | Body::Info { .. }
+        | Body::Latch { .. }
+        | Body::Soak { .. } => {}
     }
 }
 

@@ -2,7 +2,9 @@
 //!
 //! The text in a block is raw: each format escapes it in its own way.
 
+pub mod calls;
 mod check;
+mod hazards;
 mod latch;
 mod machine;
 mod soak;
@@ -17,6 +19,8 @@ pub enum Block {
     Table(Table),
     /// Labelled counts, to be drawn as bars on a log scale.
     Bars(Vec<(String, u64)>),
+    /// What a terminal shows only with `-v`.
+    Verbose(Vec<Block>),
 }
 
 pub struct Table {
@@ -49,6 +53,12 @@ pub fn title(report: &Report) -> String {
 pub fn blocks(report: &Report) -> Vec<Block> {
     let measurements = match &report.body {
         Body::Check { settings, measurements } => check::blocks(report, settings, measurements),
+        Body::Calls { measurements, .. } => {
+            measurements.runs.iter().flat_map(|run| calls::blocks(report, run)).collect()
+        }
+        Body::Hazards { measurements, .. } => {
+            measurements.runs.iter().flat_map(|run| hazards::blocks(report, run)).collect()
+        }
         Body::Info { measurements, .. } => return machine::in_full(report, measurements),
         Body::Latch { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
@@ -70,6 +80,8 @@ pub fn summary(report: &Report) -> String {
     parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
     parts.push(match &report.body {
         Body::Check { measurements, .. } => check::summary(measurements),
+        Body::Calls { measurements, .. } => calls::summary(&measurements.runs),
+        Body::Hazards { measurements, .. } => hazards::summary(&measurements.runs),
         Body::Info { measurements, .. } => {
             format!("{} usable", units::counted(measurements.startups.len() as u64, "device"))
         }

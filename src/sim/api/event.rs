@@ -34,7 +34,6 @@ extern "C" fn cuEventDestroy_v2(id: Id) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(id: Id, handle: Id) -> Code {
     call(|driver| {
-        driver.suffer_host_fault();
         let context = find(driver, id)?.context;
         if driver.scenario(context) == Some(Scenario::WaitingRecord) {
             driver.wait_for_stream(handle, Stalls::Nobody)?;

@@ -114,7 +114,7 @@ unsafe extern "C" fn cuLaunchKernel(
         if let Some(scenario) = driver.scenario(context) {
             driver.faults.on_launch(scenario, &mut kernel);
         }
-        // A latch's fault is left to the event record that follows, inside the window.
+        // A latch's fault is left to the next call, which is inside the window.
         if program == Program::Stamp {
             driver.suffer_host_fault();
         }

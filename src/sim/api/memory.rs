@@ -18,6 +18,8 @@ fn allocate(driver: &mut Driver, out: Out<usize>, bytes: usize, kind: Memory) ->
     let context = driver.current()?;
     if kind != Memory::Pooled {
         driver.unsafe_for_capture()?;
+    } else if driver.scenario(context) == Some(Scenario::NoPools) {
+        return Err(code::NOT_SUPPORTED);
     }
     match bytes {
         0 => return Err(code::INVALID_VALUE),
@@ -111,7 +113,10 @@ extern "C" fn cuMemAllocAsync(out: Out<usize>, bytes: usize, handle: Id) -> Code
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync(address: usize, handle: Id) -> Code {
     call(|driver| {
-        driver.resolve(handle)?;
+        let (_, context) = driver.resolve(handle)?;
+        if driver.scenario(context) == Some(Scenario::WaitingAsyncFree) {
+            driver.wait_for_context(Stalls::Nobody)?;
+        }
         driver.memory.remove(&address).map(drop).ok_or(code::INVALID_VALUE)
     })
 }

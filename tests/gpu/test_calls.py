@@ -1,0 +1,25 @@
+from support import GpuTest, busy_cores
+
+
+def verdicts(report):
+    return {
+        call["name"]: [
+            (call[held]["outcome"], call[held]["stalls_other_launches"])
+            for held in ["non_blocking", "blocking"]
+        ]
+        for call in report["measurements"]["runs"][0]["calls"]
+    }
+
+
+class Calls(GpuTest):
+    def test_what_cuda_documents_is_what_is_measured(self):
+        seen = verdicts(self.report("calls"))
+        returns, waits = ("returns", None), ("waits", False)
+        self.assertEqual(seen["launch-kernel"], [returns, returns])
+        self.assertEqual(seen["stream-synchronize"], [waits, waits])
+        self.assertEqual(seen["stream-synchronize-legacy"], [returns, waits])
+
+    def test_a_busy_host_changes_no_verdict(self):
+        quiet = verdicts(self.report("calls"))
+        with busy_cores():
+            self.assertEqual(verdicts(self.report("calls")), quiet)
