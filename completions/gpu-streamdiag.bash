@@ -22,6 +22,9 @@ _gpu__streamdiag() {
             gpu__streamdiag,check)
                 cmd="gpu__streamdiag__subcmd__check"
                 ;;
+            gpu__streamdiag,compare)
+                cmd="gpu__streamdiag__subcmd__compare"
+                ;;
             gpu__streamdiag,completions)
                 cmd="gpu__streamdiag__subcmd__completions"
                 ;;
@@ -40,6 +43,9 @@ _gpu__streamdiag() {
             gpu__streamdiag,man)
                 cmd="gpu__streamdiag__subcmd__man"
                 ;;
+            gpu__streamdiag,report)
+                cmd="gpu__streamdiag__subcmd__report"
+                ;;
             gpu__streamdiag,schema)
                 cmd="gpu__streamdiag__subcmd__schema"
                 ;;
@@ -51,6 +57,9 @@ _gpu__streamdiag() {
                 ;;
             gpu__streamdiag__subcmd__help,check)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__check"
+                ;;
+            gpu__streamdiag__subcmd__help,compare)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__compare"
                 ;;
             gpu__streamdiag__subcmd__help,completions)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__completions"
@@ -70,6 +79,9 @@ _gpu__streamdiag() {
             gpu__streamdiag__subcmd__help,man)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__man"
                 ;;
+            gpu__streamdiag__subcmd__help,report)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__report"
+                ;;
             gpu__streamdiag__subcmd__help,schema)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__schema"
                 ;;
@@ -83,7 +95,7 @@ _gpu__streamdiag() {
 
     case "${cmd}" in
         gpu__streamdiag)
-            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards info schema completions man help"
+            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards info report compare schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -236,6 +248,52 @@ _gpu__streamdiag() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpu__subcmd__streamdiag__subcmd__compare)
+            opts="-o -v -q -h --tolerance --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --tolerance)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpu__subcmd__streamdiag__subcmd__completions)
             opts="-v -q -h --json --simulate --simulate-gpus --verbose --quiet --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -321,7 +379,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help)
-            opts="latch soak check calls hazards info schema completions man help"
+            opts="latch soak check calls hazards info report compare schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -349,6 +407,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__check)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__compare)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -433,6 +505,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__man)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__report)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -618,6 +704,52 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__report)
+            opts="-o -v -q -h --nth --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --nth)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

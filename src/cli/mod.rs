@@ -3,8 +3,10 @@
 pub mod calls;
 pub mod check;
 pub mod common;
+pub mod compare;
 pub mod hazards;
 pub mod latch;
+pub mod report;
 pub mod simulate;
 pub mod soak;
 pub mod values;
@@ -69,6 +71,12 @@ pub enum Command {
     /// Show the driver, the devices and the variables that affect them
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     Info(common::ProbeArgs),
+    /// Show a saved result again, in any format
+    ///
+    /// It needs no GPU, and its exit status follows the saved verdict.
+    Report(report::ReportArgs),
+    /// Show what changed between two saved results, or rank the outliers among many
+    Compare(compare::CompareArgs),
     /// Print the JSON Schema of the reports
     Schema,
     /// Print the completion script for a shell

@@ -68,6 +68,14 @@ pub struct Exercises {
 }
 
 impl SimulateArgs {
+    /// For a command that uses no driver.
+    pub fn refuse(&self, command: &str) -> anyhow::Result<()> {
+        if self.simulate.is_some() || self.simulate_gpus.is_some() {
+            bail!("{command} reads saved results and uses no driver, so leave --simulate out");
+        }
+        Ok(())
+    }
+
     pub fn resolve(&self, exercises: &Exercises) -> anyhow::Result<Option<Simulation>> {
         let Some(Request { scenario, at }) = self.simulate else {
             if self.simulate_gpus.is_some() {

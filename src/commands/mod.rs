@@ -2,12 +2,14 @@
 
 mod calls;
 mod check;
+mod compare;
 mod hazards;
 mod info;
 mod latch;
 mod listing;
 mod manual;
 mod progress;
+mod report;
 mod session;
 mod soak;
 mod stamp;
@@ -24,6 +26,8 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Calls(args) => calls::run(&args, &global),
         Command::Hazards(args) => hazards::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),
+        Command::Report(args) => report::run(&args, &global),
+        Command::Compare(args) => compare::run(&args, &global),
         Command::Schema => output::print(&schema::render()).map(|()| 0),
         Command::Completions { shell } => manual::completions(shell).map(|()| 0),
         Command::Man { command, dir } => {

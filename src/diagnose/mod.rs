@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod check;
+pub mod compare;
 pub mod contract;
 pub mod ending;
 pub mod environment;

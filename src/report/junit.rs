@@ -32,18 +32,8 @@ fn suite(report: &Report) -> TestSuite {
         case.add_property(Property::new("uuid", line(&device.uuid)));
         suite.add_test_case(case);
     }
-    let rest: Vec<_> = report
-        .findings
-        .iter()
-        .filter(|finding| finding.device.as_ref().and_then(|uuid| report.device(uuid)).is_none())
-        .collect();
-    // What a GPU's case has reported already is not counted twice.
-    let verdict = match report.verdict {
-        Verdict::Fail if suite.failures > 0 => Verdict::of(rest.iter().copied(), false, false),
-        Verdict::Error if suite.errors > 0 => Verdict::of(rest.iter().copied(), false, false),
-        verdict => verdict,
-    };
-    suite.add_test_case(case(report, "run", verdict, &rest));
+    let rest: Vec<_> = report.findings_on_the_rest().collect();
+    suite.add_test_case(case(report, "run", report.verdict_on_the_rest(), &rest));
     suite.set_system_out(lines(&text::render(report, Page::for_file())));
     suite
 }

@@ -8,6 +8,7 @@ mod junit;
 pub mod model;
 pub mod output;
 mod prometheus;
+pub mod saved;
 pub mod schema;
 pub mod text;
 pub mod view;

@@ -35,15 +35,19 @@ pub fn render(report: &Report, mut page: Page) -> String {
 
 /// Makes text safe for a terminal: control characters are shown, not obeyed.
 pub fn plain(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::new(), |mut plain, c| {
-        if c.is_control() || reorders(c) {
+        if is_obeyed(c) {
             plain.extend(c.escape_default())
         } else {
             plain.push(c)
         }
         plain
     })
+}
+
+/// Whether a terminal would act on a character, or reorder the text around it.
+pub fn is_obeyed(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl Page {

@@ -161,3 +161,14 @@ fn the_schema_rejects_what_the_model_does_not_allow() {
         assert!(!SCHEMA.is_valid(&report), "{pointer}");
     }
 }
+
+#[test]
+fn calls_and_hazards_have_their_metrics_and_tables() {
+    let all = Formats::of("calls mem-free event-record --simulate", 0);
+    assert_eq!(all.metric("call_waits", &["\"cuMemFree\"", "\"blocking\""]), 1.0);
+    assert!(all.metrics.lines().any(|line| line.contains("cuEventRecord") && line.ends_with(" 0")));
+    assert!(all.html.contains("<td>cuMemFree</td>"), "{}", all.html);
+
+    let all = Formats::of("hazards finalizer-free --simulate=prompt-free", 0);
+    assert_eq!(all.metric("hazard_reproduced", &["finalizer-free"]), 0.0);
+}

@@ -3,10 +3,14 @@
 mod arguments;
 mod calls;
 mod check;
+mod compare;
+mod escaping;
 mod formats;
 mod hazards;
 mod latch;
 mod outputs;
+mod report;
+mod saved;
 mod setup;
 mod signals;
 mod soak;

@@ -65,8 +65,7 @@ fn stalls(report: &Report, runs: &[SoakRun]) -> Plot {
     for run in runs {
         let name = view::device_label(report, &run.device).unwrap_or(name_of(run.wait));
         series.entry(name).or_default().extend(run.worst_stalls.iter().map(|stall| {
-            let since_start = stall.at.0.duration_since(report.started_at.0).unwrap_or_default();
-            (since_start.as_secs_f64(), stall.duration_ms * 1e3)
+            (stall.at.unix_seconds() - report.started_at.unix_seconds(), stall.duration_ms * 1e3)
         }));
     }
     let shown: usize = series.values().map(Vec::len).sum();

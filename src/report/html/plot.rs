@@ -6,6 +6,8 @@ use std::fmt::Write;
 
 use super::escape;
 
+/// Only a damaged report holds a larger value.
+const LARGEST: f64 = 1e15;
 const MOST_TICKS: f64 = 6.0;
 /// The style sheet has this many colours.
 const COLOURS: usize = 8;
@@ -84,7 +86,9 @@ impl Scale<'_> {
 impl Plot {
     /// None if there is nothing to draw.
     pub fn render(mut self) -> Option<String> {
-        let drawable = |axis: &Axis, value: f64| value >= 0.0 && axis.place(value).is_finite();
+        let drawable = |axis: &Axis, value: f64| {
+            (0.0..LARGEST).contains(&value) && axis.place(value).is_finite()
+        };
         for series in &mut self.series {
             series.points.retain(|&(x, y)| drawable(&self.x, x) && drawable(&self.y, y));
         }

@@ -57,6 +57,9 @@ pub enum Kind {
     Environment,
     GpuShared,
     MissingGpu,
+    Regression,
+    Outlier,
+    Mismatch,
     Hazard,
     Setup,
 }

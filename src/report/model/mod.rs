@@ -1,12 +1,15 @@
 //! The report: the one model behind every output. Its JSON is a public interface.
 
+mod answers;
 mod calls;
 mod check;
+mod compare;
 mod finding;
 mod hazards;
 mod latch;
 mod latency;
 mod machine;
+mod parts;
 mod soak;
 mod timestamp;
 
@@ -17,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use calls::*;
 pub use check::*;
+pub use compare::*;
 pub use finding::*;
 pub use hazards::*;
 pub use latch::*;
@@ -61,6 +65,7 @@ pub enum Body {
     Check { settings: CheckSettings, measurements: CheckMeasurements },
     Calls { settings: CallsSettings, measurements: CallsMeasurements },
     Hazards { settings: HazardsSettings, measurements: HazardsMeasurements },
+    Compare { settings: CompareSettings, measurements: CompareMeasurements },
     Info { settings: CommonSettings, measurements: InfoMeasurements },
     Latch { settings: LatchSettings, measurements: LatchMeasurements },
     Soak { settings: SoakSettings, measurements: SoakMeasurements },
@@ -72,6 +77,7 @@ impl Body {
             Self::Check { .. } => "check",
             Self::Calls { .. } => "calls",
             Self::Hazards { .. } => "hazards",
+            Self::Compare { .. } => "compare",
             Self::Info { .. } => "info",
             Self::Latch { .. } => "latch",
             Self::Soak { .. } => "soak",
@@ -88,7 +94,10 @@ pub struct CommonSettings {
     pub init_timeout_s: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// A later verdict in this list outranks an earlier one.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     /// Everything asked for ran, and passed.
@@ -140,17 +149,6 @@ impl Report {
     pub fn driver_version(&self) -> Option<&str> {
         let driver = self.driver.as_ref()?;
         driver.version.as_deref().or(driver.kernel_module_version.as_deref())
-    }
-
-    pub fn findings_on(&self, uuid: &str) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(move |finding| finding.device.as_deref() == Some(uuid))
-    }
-
-    /// The verdict on one device, whatever became of the others.
-    pub fn verdict_on(&self, uuid: &str) -> Verdict {
-        let running = self.verdict == Verdict::Running;
-        let found = || Verdict::of(self.findings_on(uuid), self.signal.is_some(), running);
-        self.body.result(uuid).map_or_else(found, |result| result.verdict)
     }
 }
 

@@ -17,6 +17,11 @@ impl Timestamp {
     pub fn now() -> Self {
         Self(SystemTime::now())
     }
+
+    /// To the millisecond, as it is saved.
+    pub fn unix_seconds(self) -> f64 {
+        self.0.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1e3
+    }
 }
 
 impl fmt::Display for Timestamp {

@@ -1,7 +1,7 @@
 //! The metrics that depend on the command.
 
 use super::sheet::{Metric, Sheet};
-use crate::report::model::{Body, LatchRun, SoakRun, name_of};
+use crate::report::model::{Body, CallsRun, HazardsRun, LatchRun, SoakRun, name_of};
 
 const EXPECTED: Metric = ("expected_devices", "The value of --expect-gpus.");
 const WINDOWS: Metric = ("latch_windows", "How many latch windows were completed.");
@@ -15,6 +15,14 @@ const SOAK_STALLS: Metric = ("soak_stalls", "How many rounds stalled.");
 const CPU: Metric = ("soak_cpu_ratio", "The processor time used, where 1 is one processor.");
 const LATENCY: Metric =
     ("soak_round_seconds", "A percentile of the time for a round, where 100 is the longest.");
+const WAITS: Metric = ("call_waits", "1 if the call waited for the latch, and 0 if it returned.");
+const REPRODUCED: Metric =
+    ("hazard_reproduced", "1 if the hazard reproduced, and 0 if it did not.");
+const CURED: Metric = ("hazard_cured", "1 if the hazard's cure worked, and 0 if it failed.");
+const REPORTS: Metric = ("compare_reports", "How many reports were compared.");
+const OUTLIERS: Metric = ("compare_outliers", "How many GPUs were far slower than their group.");
+const EXCEPTIONS: Metric =
+    ("compare_exceptions", "How many GPUs or runs did not pass, or behaved unlike their group.");
 
 pub fn add(sheet: &mut Sheet, body: &Body) {
     body.latch_runs().iter().for_each(|run| latch(sheet, run));
@@ -23,11 +31,21 @@ pub fn add(sheet: &mut Sheet, body: &Body) {
         Body::Check { settings, .. } => {
             settings.expect_gpus.into_iter().for_each(|count| sheet.add(EXPECTED, &[], count));
         }
-        Body::Calls { .. }
-        | Body::Hazards { .. }
-        | Body::Info { .. }
-        | Body::Latch { .. }
-        | Body::Soak { .. } => {}
+        Body::Calls { measurements, .. } => {
+            measurements.runs.iter().for_each(|run| calls(sheet, run))
+        }
+        Body::Hazards { measurements, .. } => {
+            measurements.runs.iter().for_each(|run| hazards(sheet, run))
+        }
+        Body::Compare { measurements, .. } => {
+            sheet.add(REPORTS, &[], measurements.reports);
+            if let Some(fleet) = &measurements.fleet {
+                let outliers = fleet.ranking.iter().filter(|rank| rank.outlier).count();
+                sheet.add(OUTLIERS, &[], outliers as u64);
+                sheet.add(EXCEPTIONS, &[], fleet.exceptions.len() as u64);
+            }
+        }
+        Body::Info { .. } | Body::Latch { .. } | Body::Soak { .. } => {}
     }
 }
 
@@ -56,5 +74,35 @@ fn soak(sheet: &mut Sheet, run: &SoakRun) {
         ("100", latency.max_us),
     ] {
         sheet.set(LATENCY, &[uuid, wait, ("percentile", percentile)], micros / 1e6);
+    }
+}
+
+fn calls(sheet: &mut Sheet, run: &CallsRun) {
+    for result in &run.calls {
+        for (held, behaviour) in result.behaviours() {
+            let case = &result.case;
+            let labels = [
+                ("uuid", run.device.as_str()),
+                ("case", &case.name),
+                ("call", &case.call),
+                ("held_stream", held),
+            ];
+            behaviour
+                .outcome
+                .waits()
+                .into_iter()
+                .for_each(|waits| sheet.flag(WAITS, &labels, waits));
+        }
+    }
+}
+
+fn hazards(sheet: &mut Sheet, run: &HazardsRun) {
+    for hazard in &run.hazards {
+        let labels = [("uuid", run.device.as_str()), ("hazard", &hazard.name)];
+        for (metric, answer) in
+            [(REPRODUCED, hazard.status.reproduced()), (CURED, hazard.cure.worked())]
+        {
+            answer.into_iter().for_each(|answer| sheet.flag(metric, &labels, answer));
+        }
     }
 }

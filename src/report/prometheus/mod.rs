@@ -5,8 +5,6 @@
 mod measurements;
 mod sheet;
 
-use std::time::UNIX_EPOCH;
-
 use super::model::{Report, Verdict, name_of};
 use sheet::{Metric, Sheet};
 
@@ -31,8 +29,7 @@ pub fn render(report: &Report) -> String {
     let simulated = report.simulated.to_string();
     let mut sheet = Sheet::new(&[("command", report.body.command()), ("simulated", &simulated)]);
 
-    let started = report.started_at.0.duration_since(UNIX_EPOCH).unwrap_or_default();
-    sheet.set(STARTED, &[], started.as_millis() as f64 / 1e3);
+    sheet.set(STARTED, &[], report.started_at.unix_seconds());
     sheet.set(DURATION, &[], report.duration_s);
     verdict(&mut sheet, VERDICT, "", report.verdict);
     let driver = report.driver.as_ref();

@@ -4,6 +4,7 @@
 
 pub mod calls;
 mod check;
+mod compare;
 mod hazards;
 mod latch;
 mod machine;
@@ -46,6 +47,10 @@ impl Block {
 
 /// What the run was, and what it ran on.
 pub fn title(report: &Report) -> String {
+    if let Body::Compare { .. } = report.body {
+        let simulated = if report.simulated { ", with simulated results" } else { "" };
+        return format!("gpu-streamdiag compare{simulated}");
+    }
     let title = format!("gpu-streamdiag {} on {}", report.body.command(), report.host.name);
     if report.simulated { format!("{title}, simulated: no GPU was used") } else { title }
 }
@@ -59,6 +64,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         Body::Hazards { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| hazards::blocks(report, run)).collect()
         }
+        Body::Compare { measurements, .. } => compare::blocks(measurements),
         Body::Info { measurements, .. } => return machine::in_full(report, measurements),
         Body::Latch { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
@@ -79,6 +85,7 @@ pub fn summary(report: &Report) -> String {
     }
     parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
     parts.push(match &report.body {
+        Body::Compare { measurements, .. } => units::counted(measurements.reports, "report"),
         Body::Check { measurements, .. } => check::summary(measurements),
         Body::Calls { measurements, .. } => calls::summary(&measurements.runs),
         Body::Hazards { measurements, .. } => hazards::summary(&measurements.runs),

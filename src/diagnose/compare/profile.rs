@@ -1,0 +1,200 @@
+//! What is comparable in a report, in one form for every command.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::report::model::{
+    Body, CallResult, Finding, GpuIdentity, HazardResult, Kind, LatchRun, Member, Report, Severity,
+    SoakRun, Source, Verdict, name_of,
+};
+
+/// What only chooses the GPUs, and so never makes two runs unlike.
+const SELECTION: [&str; 3] = ["device", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
+/// A median of fewer timings says little.
+const FEWEST_TIMINGS: u64 = 5;
+/// A percentile of the tail is given once this many rounds lie beyond it.
+const FEWEST_BEYOND: u64 = 100;
+
+pub type Settings = BTreeMap<String, String>;
+
+pub struct Profile {
+    pub source: Source,
+    /// The options, and the inherited variables.
+    pub settings: Settings,
+    /// What concerns no single GPU.
+    pub run: Part,
+    pub gpus: Vec<Part>,
+}
+
+pub struct Part {
+    pub gpu: Option<GpuIdentity>,
+    pub verdict: Verdict,
+    /// The kind and message of each error finding.
+    pub errors: Vec<(Kind, String)>,
+    pub shared: bool,
+    pub figures: Vec<Figure>,
+    pub behaviours: Vec<Behaviour>,
+}
+
+/// A time, where longer is worse.
+pub struct Figure {
+    pub name: String,
+    pub micros: f64,
+    /// Whether it repeats well enough from run to run to be judged.
+    pub steady: bool,
+}
+
+/// Something that the driver does or does not do.
+pub struct Behaviour {
+    pub name: String,
+    pub value: String,
+    /// None if it is neither good nor bad, like a call that is unsupported.
+    pub bad: Option<bool>,
+}
+
+impl Profile {
+    /// None for the report of a comparison.
+    pub fn of(report: &Report, file: &str) -> Option<Self> {
+        let options = match &report.body {
+            Body::Check { settings, .. } => json!(settings),
+            Body::Calls { settings, .. } => json!(settings),
+            Body::Hazards { settings, .. } => json!(settings),
+            Body::Info { settings, .. } => json!(settings),
+            Body::Latch { settings, .. } => json!(settings),
+            Body::Soak { settings, .. } => json!(settings),
+            Body::Compare { .. } => return None,
+        };
+        let options =
+            options.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let mut settings: Settings =
+            options.map(|(name, value)| (name.clone(), shown(value))).collect();
+        settings.extend(report.environment.clone());
+        settings.retain(|name, _| !SELECTION.contains(&name.as_str()));
+
+        let gpus = report.devices.iter().map(|device| {
+            let (index, uuid, name) = (device.index, device.uuid.clone(), device.name.clone());
+            let mut part = Part::new(report.verdict_on(&uuid), report.findings_on(&uuid));
+            part.measure(&report.body, &uuid);
+            Part { gpu: Some(GpuIdentity { index, uuid, name }), ..part }
+        });
+        let source = Source {
+            file: file.into(),
+            command: report.body.command().into(),
+            simulated: report.simulated,
+            host: report.host.name.clone(),
+            started_at: report.started_at,
+            driver_version: report.driver_version().map(str::to_owned),
+            verdict: report.verdict,
+        };
+        let run = Part::new(report.verdict_on_the_rest(), report.findings_on_the_rest());
+        Some(Self { source, settings, run, gpus: gpus.collect() })
+    }
+
+    pub fn member(&self, part: &Part) -> Member {
+        Member { source: self.source.clone(), gpu: part.gpu.clone() }
+    }
+}
+
+fn shown(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(shown).collect::<Vec<_>>().join(","),
+        Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn of_call(result: &CallResult) -> impl Iterator<Item = Behaviour> {
+    result.behaviours().into_iter().flat_map(|(held, seen)| {
+        let name = format!("{} ({}), {held} stream held", result.case.name, result.case.call);
+        let others = seen.stalls_other_launches.map(|stalls| Behaviour {
+            name: format!("other launches during {name}"),
+            value: if stalls { "stall" } else { "go on" }.into(),
+            bad: Some(stalls),
+        });
+        let own = Behaviour { name, value: name_of(seen.outcome), bad: seen.outcome.waits() };
+        [own].into_iter().chain(others)
+    })
+}
+
+fn of_hazard(HazardResult { name, status, cure, .. }: &HazardResult) -> [Behaviour; 2] {
+    let failed = cure.worked().map(|worked| !worked);
+    [
+        Behaviour { name: name.clone(), value: name_of(status), bad: status.reproduced() },
+        Behaviour { name: format!("the cure of {name}"), value: name_of(cure), bad: failed },
+    ]
+}
+
+impl Part {
+    fn new<'a>(verdict: Verdict, findings: impl Iterator<Item = &'a Finding>) -> Self {
+        let findings: Vec<_> = findings.collect();
+        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
+        Self {
+            gpu: None,
+            verdict,
+            errors: errors.map(|finding| (finding.kind, finding.message.clone())).collect(),
+            shared: findings.iter().any(|finding| finding.kind == Kind::GpuShared),
+            figures: Vec::new(),
+            behaviours: Vec::new(),
+        }
+    }
+
+    /// Why it did not pass.
+    pub fn reason(&self) -> String {
+        let decisive = self.errors.iter().min_by_key(|error| error.0 == Kind::Setup);
+        decisive
+            .map_or(format!("its verdict is {}", name_of(self.verdict)), |error| error.1.clone())
+    }
+
+    fn measure(&mut self, body: &Body, uuid: &str) {
+        if let Some(startup_ms) = body.startup_ms(uuid) {
+            self.add("start-up", startup_ms * 1e3, false);
+        }
+        let windows = body.latch_runs().iter().find(|run| run.device == uuid);
+        windows.into_iter().for_each(|run| self.add_windows(run));
+        for run in body.soak_runs().iter().filter(|run| run.device == uuid) {
+            // A check is too short for a tail to mean anything.
+            self.add_soak(run, matches!(body, Body::Soak { .. }));
+        }
+        match body {
+            Body::Calls { measurements, .. } => {
+                let runs = measurements.runs.iter().filter(|run| run.device == uuid);
+                self.behaviours.extend(runs.flat_map(|run| &run.calls).flat_map(of_call));
+            }
+            Body::Hazards { measurements, .. } => {
+                let runs = measurements.runs.iter().filter(|run| run.device == uuid);
+                self.behaviours.extend(runs.flat_map(|run| &run.hazards).flat_map(of_hazard));
+            }
+            _ => {}
+        }
+    }
+
+    fn add_windows(&mut self, run: &LatchRun) {
+        let steady = run.repeats_completed >= FEWEST_TIMINGS;
+        for (name, latency) in
+            [("latch start p50", &run.start_latency), ("latch release p50", &run.release_latency)]
+        {
+            latency.iter().for_each(|latency| self.add(name, latency.p50_us, steady));
+        }
+    }
+
+    fn add_soak(&mut self, run: &SoakRun, with_tail: bool) {
+        let Some(latency) = &run.latency else { return };
+        let (wait, rounds) = (name_of(run.wait), run.iterations_completed);
+        self.add(&format!("{wait} p50"), latency.p50_us, rounds >= FEWEST_TIMINGS);
+        if with_tail && rounds / 100 >= FEWEST_BEYOND {
+            self.add(&format!("{wait} p99"), latency.p99_us, true);
+        }
+        if with_tail && rounds / 1000 >= FEWEST_BEYOND {
+            self.add(&format!("{wait} p99.9"), latency.p99_9_us, false);
+        }
+    }
+
+    /// Of two figures with one name, the first counts. A time that no clock gives is left out.
+    fn add(&mut self, name: &str, micros: f64, steady: bool) {
+        if (1e-3..1e15).contains(&micros) && self.figures.iter().all(|known| known.name != name) {
+            self.figures.push(Figure { name: name.into(), micros, steady });
+        }
+    }
+}
