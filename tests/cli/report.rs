@@ -67,12 +67,15 @@ fn a_saved_run_is_rendered_as_the_run_itself_was() {
 #[test]
 fn a_report_is_read_however_it_was_kept() {
     let report = with(&fixture("check-simulated"), "/host/name", "nœud-\u{1f680}");
+    let report = with(&report, "/started_at", "2026-12-25T06:00:00.120Z");
+    let rewritten = with(&report, "/started_at", "2026-12-25T11:30:00.12+05:30");
     let pretty = format!("{report:#}\n");
     let windows = format!("\u{feff}{}", pretty.replace('\n', "\r\n"));
     let scratch = Scratch::new();
     let expected = scratch.save("plain", &report).run("report plain --json").expect(0).json();
     for (name, content) in [
         ("compact", report.to_string().into_bytes()),
+        ("rewritten", with(&rewritten, "/devices/1/index", 1.0).to_string().into_bytes()),
         ("windows", windows.clone().into_bytes()),
         ("powershell", utf16(&windows, u16::to_le_bytes)),
         ("big-endian", utf16(&windows, u16::to_be_bytes)),
@@ -138,6 +141,10 @@ fn a_bad_file_is_named_with_its_cause_and_overwrites_nothing() {
         (b"{\"a\": \"\xb5s\"}".into(), "neither UTF-8 nor UTF-16"),
         (b"\x1f\x8b\x08\x00".into(), "compressed"),
         (with(&report, "/schema_version", 2).to_string().into(), "newer schema version 2"),
+        (
+            with(&report, "/started_at", "9999-12-31T23:59:59-05:00").to_string().into(),
+            "not a time",
+        ),
         (with(&report, "/verdict", "fine").to_string().into(), "unknown variant `fine`"),
         (format!("{{\"a\":{}", "[".repeat(100_000)).into(), "nested over 64"),
     ] {

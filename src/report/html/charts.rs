@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::plot::{Axis, Plot, Series};
+use super::plot::{Axis, Plot, Range, Series};
 use crate::report::model::{Report, SoakRun, name_of};
 use crate::report::view;
 use crate::units;
@@ -33,10 +33,10 @@ fn tails(report: &Report, runs: &[SoakRun]) -> Vec<Plot> {
     }
     let plot = |(caption, series)| Plot {
         caption,
-        x: Axis { title: "time for a round", logarithmic: true, label: micros },
+        x: Axis { title: "time for a round", range: Range::Decades, label: micros },
         y: Axis {
             title: "share of rounds that took at least this long",
-            logarithmic: true,
+            range: Range::Decades,
             label: share,
         },
         joined: true,
@@ -77,8 +77,12 @@ fn stalls(report: &Report, runs: &[SoakRun]) -> Plot {
         } else {
             stalls
         },
-        x: Axis { title: "seconds since the run began", logarithmic: false, label: number },
-        y: Axis { title: "length of the stall", logarithmic: true, label: micros },
+        x: Axis {
+            title: "seconds since the run began",
+            range: Range::UpTo(report.duration_s),
+            label: number,
+        },
+        y: Axis { title: "length of the stall", range: Range::Decades, label: micros },
         joined: false,
         series: series.into_iter().map(|(name, points)| Series { name, points }).collect(),
     }
@@ -93,7 +97,12 @@ fn micros(micros: f64) -> String {
 }
 
 fn share(share: f64) -> String {
-    if share > 0.9e-4 { format!("{}%", number(share * 100.0)) } else { format!("{share:.0e}") }
+    match (1.0 / share).round() {
+        ..2.0 => "all".into(),
+        one_in @ ..1e3 => format!("1/{one_in}"),
+        one_in @ ..1e6 => format!("1/{}k", one_in / 1e3),
+        one_in => format!("1/{}M", one_in / 1e6),
+    }
 }
 
 /// With no trailing zeros.

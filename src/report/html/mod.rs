@@ -37,7 +37,9 @@ fn article(report: &Report) -> String {
     );
     html.extend(report.findings.iter().map(|found| finding(report, found)));
     html.extend(charts::all(report));
-    let blocks = view::blocks(report);
+    let mut blocks = view::blocks(report);
+    // A terminal is read from the bottom, and a page from the top.
+    blocks.sort_by_key(|block| matches!(block, Block::Verbose(_)));
     if matches!(blocks.first(), Some(Block::Line(_))) {
         html.push_str("<h2>Machine</h2>\n");
     }

@@ -16,8 +16,16 @@ const DASHES: [&str; 3] = ["none", "6 3", "2 2"];
 
 pub struct Axis {
     pub title: &'static str,
-    pub logarithmic: bool,
+    pub range: Range,
     pub label: fn(f64) -> String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Range {
+    /// Logarithmic, over the decades that hold the values.
+    Decades,
+    /// Linear, from zero to at least this.
+    UpTo(f64),
 }
 
 pub struct Series {
@@ -44,18 +52,19 @@ struct Scale<'a> {
 
 impl Axis {
     fn place(&self, value: f64) -> f64 {
-        if self.logarithmic { value.log10() } else { value }
+        if self.range == Range::Decades { value.log10() } else { value }
     }
 
     fn fit(&self, values: impl Iterator<Item = f64>) -> Scale<'_> {
         let (low, high) = values
             .map(|value| self.place(value))
             .fold((f64::MAX, f64::MIN), |(low, high), at| (low.min(at), high.max(at)));
-        if self.logarithmic {
+        let Range::UpTo(end) = self.range else {
             let high = high.ceil();
             let low = low.floor().min(high - 1.0);
             return Scale { axis: self, low, high, step: ((high - low) / MOST_TICKS).ceil() };
-        }
+        };
+        let high = high.max(end.min(LARGEST));
         let rough = high.max(1e-3) / (MOST_TICKS - 1.0);
         let decade = 10f64.powf(rough.log10().floor());
         let step =
@@ -73,7 +82,7 @@ impl Scale<'_> {
     fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let places = (0..=MOST_TICKS as u32).map(|tick| self.high - f64::from(tick) * self.step);
         places.filter(|&at| at > self.low - self.step / 100.0).map(|at| {
-            let value = if self.axis.logarithmic {
+            let value = if self.axis.range == Range::Decades {
                 10f64.powf(at)
             } else {
                 (at / self.step).round() * self.step
@@ -152,16 +161,16 @@ impl Plot {
 mod tests {
     use super::*;
 
-    fn ticks(logarithmic: bool, values: &[f64]) -> Vec<String> {
-        let axis = Axis { title: "", logarithmic, label: |value| format!("{value:.1}") };
+    fn ticks(range: Range, values: &[f64]) -> Vec<String> {
+        let axis = Axis { title: "", range, label: |value| format!("{value:.1}") };
         let scale = axis.fit(values.iter().copied());
         scale.ticks().map(|(at, label)| format!("{label}@{at:.0}")).collect()
     }
 
     #[test]
     fn axes_end_on_round_values_that_enclose_the_data() {
-        assert_eq!(ticks(true, &[9.0, 35.0]), ["100.0@100", "10.0@50", "1.0@0"]);
-        assert_eq!(ticks(true, &[1.0]), ["1.0@100", "0.1@0"]);
-        assert_eq!(ticks(false, &[3.0, 52.0]), ["60.0@100", "40.0@67", "20.0@33", "0.0@0"]);
+        assert_eq!(ticks(Range::Decades, &[9.0, 35.0]), ["100.0@100", "10.0@50", "1.0@0"]);
+        assert_eq!(ticks(Range::Decades, &[1.0]), ["1.0@100", "0.1@0"]);
+        assert_eq!(ticks(Range::UpTo(52.0), &[3.0]), ["60.0@100", "40.0@67", "20.0@33", "0.0@0"]);
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use chrono::{DateTime, Datelike, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -36,10 +37,14 @@ impl From<Timestamp> for String {
     }
 }
 
+/// A tool that rewrites JSON, as PowerShell does, may move a time into the local zone.
 impl TryFrom<String> for Timestamp {
-    type Error = humantime::TimestampError;
+    type Error = String;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        humantime::parse_rfc3339(&text).map(Self)
+    fn try_from(text: String) -> Result<Self, String> {
+        let time = text.parse::<DateTime<Utc>>().ok();
+        let time = time.filter(|time| (1970..=9999).contains(&time.year()));
+        time.map(|time| Self(time.into()))
+            .ok_or_else(|| format!("`{text}` is not a time such as 2026-12-25T06:00:00Z"))
     }
 }

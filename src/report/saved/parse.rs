@@ -1,5 +1,6 @@
 //! From one JSON document to a report, or to the reason why it is none.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::split::Document;
@@ -7,11 +8,11 @@ use crate::report::model::{Report, SCHEMA_VERSION};
 
 /// The error continues a sentence whose subject is the document.
 pub fn report(document: &Document) -> Result<Report, String> {
-    let error = match serde_json::from_slice::<Report>(&document.json) {
-        Ok(report) if report.schema_version == SCHEMA_VERSION => return Ok(report),
-        other => other.err().as_ref().map(without_position).unwrap_or_default(),
-    };
-    let value: Value = serde_json::from_slice(&document.json).map_err(|error| {
+    let is_current = |report: &Report| report.schema_version == SCHEMA_VERSION;
+    if let Some(report) = serde_json::from_slice(&document.json).ok().filter(is_current) {
+        return Ok(report);
+    }
+    let mut value: Value = serde_json::from_slice(&document.json).map_err(|error| {
         if str::from_utf8(&document.json).is_err() {
             return "is neither UTF-8 nor UTF-16; convert it with iconv".to_owned();
         }
@@ -20,21 +21,39 @@ pub fn report(document: &Document) -> Result<Report, String> {
         let place = line.map(|line| format!(" on line {line}")).unwrap_or_default();
         format!("is not valid JSON: {}{place}", without_position(&error))
     })?;
+    restore_integers(&mut value);
+    let Some(version) = value.get("schema_version") else {
+        return Err("is not a gpu-streamdiag report: it has no schema_version".into());
+    };
     let writer = value["tool_version"].as_str();
-    Err(match (value["schema_version"].as_u64(), writer) {
-        (Some(version), Some(writer)) if version > SCHEMA_VERSION.into() => format!(
-            "has the newer schema version {version}, and this release reads version {SCHEMA_VERSION}; upgrade gpu-streamdiag to {writer} or later"
-        ),
-        (Some(version), None) if version > SCHEMA_VERSION.into() => {
-            format!("has the newer schema version {version}, or is from another program")
-        }
-        (Some(1), Some(env!("CARGO_PKG_VERSION"))) => format!("is a damaged report: {error}"),
-        (Some(1), Some(writer)) => {
+    if version.as_u64() > Some(SCHEMA_VERSION.into()) {
+        return Err(format!(
+            "has the newer schema version {version}, and this release reads version {SCHEMA_VERSION}; upgrade gpu-streamdiag"
+        ));
+    }
+    Err(match (Report::deserialize(&value), writer) {
+        (Ok(report), _) if is_current(&report) => return Ok(report),
+        (Ok(_), _) => format!("has the unknown schema version {version}"),
+        (Err(error), Some(env!("CARGO_PKG_VERSION"))) => format!("is a damaged report: {error}"),
+        (Err(error), Some(writer)) => {
             format!("is damaged, or needs the release that wrote it ({writer}): {error}")
         }
-        _ => "is not a gpu-streamdiag report: it lacks a schema_version of 1 and a tool_version"
-            .into(),
+        (Err(_), None) => "is not a gpu-streamdiag report: it has no tool_version".into(),
     })
+}
+
+/// A store that keeps every number as a float gives 3 back as 3.0.
+fn restore_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(restore_integers),
+        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
+        _ => {
+            let float = value.as_f64().filter(|_| value.is_f64());
+            if let Some(whole) = float.filter(|&float| float as i64 as f64 == float) {
+                *value = (whole as i64).into();
+            }
+        }
+    }
 }
 
 /// The library counts lines from the start of the document, and not of the file.

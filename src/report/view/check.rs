@@ -1,6 +1,6 @@
 //! A row for each GPU.
 
-use super::{Block, Table};
+use super::{Block, Table, latch};
 use crate::report::model::{
     CheckMeasurements, CheckSettings, CheckStatus, DeviceResult, Report, Verdict, WaitMode, name_of,
 };
@@ -32,6 +32,9 @@ pub fn blocks(report: &Report, settings: &CheckSettings, found: &CheckMeasuremen
         [index(result)].into_iter().chain(medians).collect()
     });
     vec![
+        Block::Verbose(
+            found.latch_runs.iter().flat_map(|run| latch::blocks(report, run)).collect(),
+        ),
         Block::Heading("Verdict for each GPU".into()),
         Block::table(
             [">GPU", "PCI address", "verdict", ">start-up", "event contract", ">rounds", ">stalls"],

@@ -1,0 +1,113 @@
+"""The Slurm recipes, on a real cluster of one node."""
+
+import os
+
+from support import BINARY, DEPLOY, RecipeTest
+
+NODE = "node1"
+CONFIG = """\
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+MessageTimeout=60
+GresTypes=gpu
+NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:1
+PartitionName=all Nodes={node} Default=YES
+"""
+
+
+class Slurm(RecipeTest):
+    def start_cluster(self, *settings):
+        folder = self.folder
+        config = CONFIG.format(folder=folder, node=NODE) + "\n".join(settings)
+        (folder / "slurm.conf").write_text(config + "\n")
+        # Slurm wants a device file for each GPU, and never opens it.
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        (folder / "munge.key").chmod(0o600)
+        self.environment["SLURM_CONF"] = str(folder / "slurm.conf")
+
+        files = [f"--{name}-file={folder}/munge.{name}" for name in ["key", "pid", "seed"]]
+        self.start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        self.until("munge", (folder / "munge.socket").exists)
+        self.start("slurmctld", "-D")
+        self.start("slurmd", "-D", "-N", NODE)
+        self.until("the node to come up", lambda: self.node().startswith("idle "))
+
+    def hook(self, name):
+        """Slurm gives its hooks an empty environment. This one notes each run that has ended."""
+        self.script("logger", f'echo "$@" >>{self.folder}/syslog')
+        return self.script(
+            name,
+            f"export PATH={self.environment['PATH']} SLURM_CONF={self.folder}/slurm.conf\n"
+            f"export EXPECT_GPUS=2 METRICS_DIR={self.folder}\n"
+            f"{DEPLOY}/slurm/{name} 2>>{self.folder}/hook.log\n"
+            f"status=$?; echo >>{self.folder}/runs; exit $status",
+        )
+
+    def node(self):
+        return self.execute("sinfo", "--noheader", "--format=%T %E", status=None).strip()
+
+    def expect_drained(self, reason):
+        self.until("the node to drain", lambda: self.node().startswith("drain"))
+        self.assertIn(f"gpu-streamdiag: FAIL (simulated): {reason}", self.node())
+
+    def test_the_sweep_names_the_gpu_that_hung(self):
+        self.start_cluster()
+        sweep = [DEPLOY / "slurm/sweep", "sweep.out", "--ntasks-per-node=2"]
+        self.simulate("hang", gpus=2)
+        output = self.execute(*sweep, status=1)
+        self.assertEqual(output.count("FAIL  localhost GPU 1 (simulated): cuLaunchKernel"), 2)
+        self.assertIn("\n1: ", (self.folder / "sweep.out").read_text())
+        self.assertIn("(2 reports", output)
+
+    def test_a_sweep_passes_only_if_every_node_answers(self):
+        self.start_cluster()
+        sweep = [DEPLOY / "slurm/sweep", "sweep.out", "--ntasks-per-node=3"]
+        # The simulated times of a busy test machine are not to be judged.
+        compare = f'[ "$1" = compare ] && exec {BINARY} "$@" --tolerance 1000000x'
+        check = f'exec {BINARY} "$@" --simulate --simulate-gpus 2 --threshold 5 --hang-timeout 20'
+        self.script("gpu-streamdiag", f"{compare}\n{check}")
+        self.assertIn("PASS (3 reports", self.execute(*sweep))
+        self.script("gpu-streamdiag", f'{compare}\n[ "$SLURM_PROCID" = 1 ] && exit 127\n{check}')
+        self.execute(*sweep, status=3)
+
+    def test_the_prolog_drains_on_a_fault_and_on_nothing_else(self):
+        self.start_cluster(f"Prolog={self.hook('prolog')}")
+        job = ["srun", "--gpus=1", "echo", "ran"]
+        for fault in ["healthy", "exclusive-mode", "no-such-option"]:
+            self.simulate(fault)
+            self.assertEqual(self.execute(*job), "ran\n")
+        self.assertRegex((self.folder / "syslog").read_text(), r"\(exit 3\): ERROR.*\n.*\(exit 2\)")
+        self.simulate("gpu-hang")
+        self.assertEqual(self.execute("srun", "echo", "no GPU"), "no GPU\n")
+        self.assertNotIn("drain", self.node())
+
+        self.execute("sbatch", "--gpus=1", "--wrap=touch ran")
+        self.expect_drained("the GPU never finished a kernel")
+        self.assertFalse((self.folder / "ran").exists())
+
+    def test_the_health_check_drains_on_a_missing_card_but_not_without_a_verdict(self):
+        self.simulate("exclusive-mode", gpus=2)
+        hook = self.hook("health-check")
+        self.start_cluster(
+            f"HealthCheckProgram={hook}", "HealthCheckInterval=3", "HealthCheckNodeState=IDLE"
+        )
+        runs = self.folder / "runs"
+        self.until("two health checks", lambda: runs.exists() and runs.stat().st_size >= 2)
+        self.assertNotIn("drain", self.node())
+        metrics = (self.folder / "gpu-streamdiag-check.prom").read_text()
+        self.assertIn('simulated="true",verdict="error"} 1', metrics)
+
+        self.simulate("healthy", gpus=1)
+        self.expect_drained("found 1 of 2 expected GPUs")
