@@ -3,7 +3,7 @@
 //! They may follow one another, be the items of a list, have other lines between them, or be
 //! interleaved line by line with a label in front, as `srun --label` and `pdsh` write them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
 use anyhow::{bail, ensure};
@@ -45,6 +45,7 @@ pub struct Leftovers {
 /// A document that has begun.
 struct Open {
     document: Document,
+    size: usize,
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -52,7 +53,7 @@ struct Open {
 
 #[derive(Default)]
 struct Splitter {
-    open: HashMap<Option<String>, Open>,
+    open: BTreeMap<Option<String>, Open>,
     unfinished_bytes: usize,
     gap: usize,
     line: u64,
@@ -127,9 +128,9 @@ impl Splitter {
                 MOST_UNFINISHED / MIB
             );
             if open.depth == 0
-                && let Some(Open { document, .. }) = self.open.remove(label)
+                && let Some(Open { document, size, .. }) = self.open.remove(label)
             {
-                self.unfinished_bytes -= document.json.len();
+                self.unfinished_bytes -= size;
                 each(document)?;
             }
         }
@@ -145,7 +146,7 @@ impl Splitter {
             [] => {}
             [b'{', ..] => {
                 let document = Document { json: Vec::new(), line: self.line, label: label.clone() };
-                let open = Open { document, depth: 0, in_string: false, escaped: false };
+                let open = Open { document, size: 0, depth: 0, in_string: false, escaped: false };
                 self.open.insert(label.clone(), open);
             }
             [b'[', rest @ ..] if !in_list && matches!(rest.trim_ascii(), [] | [b'{', ..]) => {
@@ -175,6 +176,9 @@ impl Splitter {
 impl Open {
     /// Takes `text` up to the end of the document, and returns how much that was.
     fn take(&mut self, text: &[u8]) -> anyhow::Result<usize> {
+        // Half of a pretty-printed report is indentation, which need not be scanned or kept.
+        let indent = text.iter().take_while(|&&byte| byte == b' ' && !self.in_string).count();
+        let text = &text[indent..];
         let end = text.iter().position(|&byte| {
             match (self.in_string, byte) {
                 (true, _) if self.escaped => self.escaped = false,
@@ -189,12 +193,13 @@ impl Open {
         let taken = end.map_or(text.len(), |end| end + 1);
         let Document { json, line, .. } = &mut self.document;
         json.extend(&text[..taken]);
+        self.size += indent + taken;
         if self.depth > DEEPEST {
             bail!("the document on line {line} is nested over {DEEPEST} deep");
-        } else if json.len() > LARGEST_DOCUMENT {
+        } else if self.size > LARGEST_DOCUMENT {
             bail!("the document on line {line} is larger than {} MiB", LARGEST_DOCUMENT / MIB);
         }
-        Ok(taken)
+        Ok(indent + taken)
     }
 }
 
@@ -222,6 +227,7 @@ mod tests {
             ("", 0, "other content"),
             ("", b' ', "other content"),
             ("{\"a\":", b'[', "nested over 64"),
+            ("{", b' ', "larger than 32 MiB"),
             ("{\"a\":\"", b'a', "larger than 32 MiB"),
         ] {
             let error = documents(start.as_bytes().chain(io::repeat(byte))).err().unwrap();
