@@ -26,7 +26,7 @@ pub fn run(args: &CompareArgs, global: &Global) -> anyhow::Result<u8> {
     let mut findings = match &profiles[..] {
         [before, after] if is_pair => {
             let (pair, findings) = pair::compare(before, after, tolerance);
-            measurements.pair = Some(pair);
+            measurements.pair = Some(Box::new(pair));
             findings
         }
         [_, ..] if !is_pair => {

@@ -81,7 +81,10 @@ fn a_new_failure_is_a_regression_and_an_old_or_a_cured_one_is_not() {
 fn gpus_are_matched_by_uuid_and_a_lost_one_is_named() {
     let before = fixture("check-simulated");
     let last = with(&before["devices"][1], "/index", 0);
-    let report = pair(&before, &with(&before, "/devices", [last].as_slice()), "--tolerance 0", 0);
+    let after = with(&before, "/devices", [last].as_slice());
+    let report = pair(&before, &after, "--tolerance 0", 1);
+    assert_eq!(only_error(&report)["message"], "GPU 0 is only in a, though the host is the same");
+    let report = pair(&before, &with(&after, "/settings/device/0", "1"), "--tolerance 0", 0);
     assert_eq!(findings(&report, "warning")[0]["message"], "GPU 0 is only in a");
 }
 

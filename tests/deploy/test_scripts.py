@@ -28,7 +28,9 @@ class Scripts(RecipeTest):
 
         self.simulate("stale-result")
         self.execute("sh", "-ec", script, status=1)
-        self.assertEqual(ElementTree.parse(self.folder / "check.xml").getroot().get("failures"), "1")
+        self.assertEqual(
+            ElementTree.parse(self.folder / "check.xml").getroot().get("failures"), "1"
+        )
 
     def test_the_plugin_keeps_node_problem_detectors_protocol(self):
         config = json.loads((DEPLOY / "node-problem-detector.json").read_text())

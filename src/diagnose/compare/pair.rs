@@ -94,6 +94,9 @@ fn match_gpus<'a>(before: &'a [Part], after: &'a [Part]) -> Vec<(&'a Part, &'a P
 
 fn unmatched(before: &Profile, after: &Profile, matches: &[(&Part, &Part)]) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let has_lost_a_card = before.source.host == after.source.host
+        && before.selection == after.selection
+        && (1..before.gpus.len()).contains(&after.gpus.len());
     let is_matched =
         |part: &Part| matches.iter().any(|&(a, b)| std::ptr::eq(a, part) || std::ptr::eq(b, part));
     for (run, is_later) in [(before, false), (after, true)] {
@@ -102,11 +105,15 @@ fn unmatched(before: &Profile, after: &Profile, matches: &[(&Part, &Part)]) -> V
             let alone = format!("GPU {} is only in {}", gpu.index, run.source.file);
             let finding = if is_later && part.verdict == Verdict::Fail {
                 Finding::error(Kind::Regression, format!("{alone}, and fails: {}", part.reason()))
+            } else if !is_later && has_lost_a_card {
+                Finding::error(Kind::Regression, format!("{alone}, though the host is the same"))
             } else {
                 Finding::warning(Kind::Mismatch, alone)
             };
             let finding = finding.detail(format!("Its UUID is {}.", gpu.uuid));
-            findings.push(finding.remedy("To fail on a missing card, run check --expect-gpus."));
+            findings.push(
+                finding.remedy("See with `gpu-streamdiag info` which GPUs each run was given."),
+            );
         }
     }
     let models =

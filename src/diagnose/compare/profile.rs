@@ -22,6 +22,8 @@ pub struct Profile {
     pub source: Source,
     /// The options, and the inherited variables.
     pub settings: Settings,
+    /// Those that chose the GPUs, which are not among the settings.
+    pub selection: Settings,
     /// What concerns no single GPU.
     pub run: Part,
     pub gpus: Vec<Part>,
@@ -70,7 +72,7 @@ impl Profile {
         let mut settings: Settings =
             options.map(|(name, value)| (name.clone(), shown(value))).collect();
         settings.extend(report.environment.clone());
-        settings.retain(|name, _| !SELECTION.contains(&name.as_str()));
+        let selection = SELECTION.iter().filter_map(|&name| settings.remove_entry(name)).collect();
 
         let gpus = report.devices.iter().map(|device| {
             let (index, uuid, name) = (device.index, device.uuid.clone(), device.name.clone());
@@ -88,7 +90,7 @@ impl Profile {
             verdict: report.verdict,
         };
         let run = Part::new(report.verdict_on_the_rest(), report.findings_on_the_rest());
-        Some(Self { source, settings, run, gpus: gpus.collect() })
+        Some(Self { source, settings, selection, run, gpus: gpus.collect() })
     }
 
     pub fn member(&self, part: &Part) -> Member {

@@ -19,7 +19,7 @@ pub struct CompareMeasurements {
     /// How many reports were compared.
     pub reports: u64,
     /// Null unless two runs were compared.
-    pub pair: Option<Pair>,
+    pub pair: Option<Box<Pair>>,
     /// Null if two runs were compared.
     pub fleet: Option<Fleet>,
 }

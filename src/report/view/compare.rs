@@ -11,7 +11,7 @@ pub fn blocks(measurements: &CompareMeasurements) -> Vec<Block> {
     measurements
         .pair
         .iter()
-        .flat_map(pair)
+        .flat_map(|runs| pair(runs))
         .chain(measurements.fleet.iter().flat_map(fleet))
         .collect()
 }
