@@ -99,7 +99,7 @@ pub fn definition() -> clap::Command {
     let take_negatives = |arg: clap::Arg| {
         let names = arg.get_value_names().unwrap_or_default();
         let numeric =
-            names.iter().any(|name| ["DURATION", "N", "DEVICES"].contains(&name.as_str()));
+            names.iter().any(|name| ["DURATION", "N", "DEVICES", "CPUS"].contains(&name.as_str()));
         if numeric { arg.allow_hyphen_values(true) } else { arg }
     };
     Cli::command()

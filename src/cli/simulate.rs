@@ -105,13 +105,13 @@ fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'st
             (false, "a command with a threshold: latch or soak")
         }
         InitHang | NoDevice | StubLibrary | DriverMismatch | ExclusiveMode | OutOfMemory
-        | OldGpu | OldDriver | Watchdog | NoPools => return None,
+        | OldGpu | OldDriver | Watchdog | NoPools | GpuShared => return None,
         Stall | RepeatedStall | Hang | GpuHang | NoStart | StaleResult | DeviceError
         | UnknownCode | Crash => (
             at <= exercises.launches,
             "a command that launches enough kernels, such as latch or soak",
         ),
-        LostWakeup => {
+        LostWakeup | LateWakeup => {
             (at <= exercises.host_functions_until, "a callback wait: soak --wait callback")
         }
         EarlyElapsed | WrongElapsed => {

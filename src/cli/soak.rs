@@ -1,9 +1,11 @@
 //! The arguments of `soak`.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::common::{ProbeArgs, SHORTEST_THRESHOLD};
 use super::values::{self, Listed};
@@ -44,6 +46,15 @@ pub struct SoakArgs {
     /// Stop at the first stall beyond --max-stalls, leaving out any further wait modes
     #[arg(long)]
     fail_fast: bool,
+    /// Fail if the 99th percentile of the time for a round, work included, is longer than this
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(SHORTEST_THRESHOLD))]
+    max_p99: Option<Duration>,
+    /// Pin the measuring threads to these processors in turn, such as 3 or 4-7,12
+    #[arg(long, value_name = "CPUS", value_delimiter = ',', value_parser = cpus)]
+    cpu: Vec<RangeInclusive<usize>>,
+    /// Make every 100th kernel run this much longer, to see a stall caught and explained
+    #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = work)]
+    plant: Duration,
     #[command(flatten)]
     pub probe: ProbeArgs,
 }
@@ -72,10 +83,25 @@ fn work(text: &str) -> Result<Duration, String> {
         .ok_or("it must be at most an hour".into())
 }
 
+fn cpus(text: &str) -> Result<RangeInclusive<usize>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (Ok(first), Ok(last)) = (first.trim().parse(), last.trim().parse()) else {
+        return Err("expected a processor's number, or a range such as 4-7".into());
+    };
+    if first > last {
+        return Err(format!("the range runs backwards; write {last}-{first}"));
+    }
+    let allowed = sched_getaffinity(None).map_err(|error| error.to_string())?;
+    match (first..=last).find(|&cpu| cpu >= CpuSet::MAX_CPU || !allowed.is_set(cpu)) {
+        Some(cpu) => Err(format!("this process may not use processor {cpu}; see taskset -cp $$")),
+        None => Ok(first..=last),
+    }
+}
+
 impl SoakArgs {
     /// One plan for each wait mode, and never none.
     pub fn plans(&self, environment: &Environment) -> Vec<Plan> {
-        let Self { work, threshold, max_stalls, fail_fast, .. } = *self;
+        let Self { work, threshold, max_stalls, fail_fast, max_p99, plant, .. } = *self;
         let (threads, streams) = (self.threads as usize, self.streams as usize);
         let length = self.duration.map_or(Length::Rounds(self.iterations), Length::Time);
         let allowance =
@@ -94,6 +120,10 @@ impl SoakArgs {
                     threshold,
                     max_stalls,
                     fail_fast,
+                    max_p99,
+                    cpus: self.cpu.iter().cloned().flatten().collect(),
+                    plant,
+                    launches_block: environment::launches_block(environment),
                 });
             }
         }

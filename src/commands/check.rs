@@ -50,15 +50,9 @@ impl<'a> Check<'a> {
     fn new(args: &'a CheckArgs) -> Self {
         let threshold = args.threshold;
         let soak = |wait, time| soak::Plan {
-            wait,
-            length: soak::Length::Time(time),
-            work: Duration::ZERO,
-            allowance: Duration::ZERO,
-            threads: 1,
-            streams: 1,
-            threshold,
             max_stalls: check::TOLERATED_STALLS,
             fail_fast: true,
+            ..soak::Plan::new(wait, soak::Length::Time(time), threshold)
         };
         let soaks = [args.duration, SECOND_LOOK].map(|time| MODES.map(|wait| soak(wait, time)));
         let latch = latch::Plan {

@@ -19,12 +19,33 @@ pub struct Progress {
     /// None if it is never to be drawn.
     next_draw: Option<Instant>,
     bar: Option<ProgressBar>,
+    /// None once the warning has been given.
+    next_look: Option<Instant>,
 }
 
 impl Progress {
     pub fn new(quiet: bool) -> Self {
         let visible = !quiet && io::stderr().is_terminal();
-        Self { next_draw: visible.then(|| Instant::now() + FIRST_DRAW), bar: None }
+        Self {
+            next_draw: visible.then(|| Instant::now() + FIRST_DRAW),
+            bar: None,
+            next_look: Some(Instant::now()),
+        }
+    }
+
+    /// Logs the first warning that `notice` gives, above the bar.
+    pub fn warn_once(&mut self, notice: impl FnOnce() -> Option<String>) {
+        if self.next_look.is_none_or(|next| Instant::now() < next) {
+            return;
+        }
+        self.next_look = Some(Instant::now() + FIRST_DRAW);
+        if let Some(notice) = notice() {
+            self.next_look = None;
+            self.bar
+                .clone()
+                .unwrap_or_else(ProgressBar::hidden)
+                .suspend(|| tracing::warn!("{notice}"));
+        }
     }
 
     pub fn show(&mut self, status: impl FnOnce() -> Option<Status>) {

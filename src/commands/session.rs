@@ -35,6 +35,11 @@ pub trait Probe {
         Vec::new()
     }
 
+    /// Something that the user should hear before the run is over.
+    fn notice(&self, _runs: &[Run]) -> Option<String> {
+        None
+    }
+
     /// How far the runs have come, for commands that can take long.
     fn status(&self, _runs: &[Run]) -> Option<Status> {
         None
@@ -127,6 +132,7 @@ impl Session {
         let (mut progress, mut saved) = (Progress::new(self.quiet), Instant::now());
         supervise::run(runs, self.limits, self.stamp.simulation.as_ref(), |runs| {
             progress.show(|| probe.status(runs));
+            progress.warn_once(|| probe.notice(runs));
             if self.outputs.has_files() && saved.elapsed() >= REFRESH {
                 self.outputs.refresh(&self.report(probe, runs, true));
                 saved = Instant::now();

@@ -19,6 +19,8 @@ use crate::worker::protocol::Step;
 
 /// A simulated fault strikes in this round, so that there are results before it.
 const FAULT_ROUND: u64 = 100;
+/// A run that is slow throughout says so once it has lasted this long.
+const NOTICE_AFTER_S: f64 = 1.0;
 
 /// One plan for each wait mode. They differ in nothing else.
 struct Soak(Vec<Plan>);
@@ -66,6 +68,9 @@ impl Probe for Soak {
             threshold_ms: units::to_millis(plan.threshold),
             max_stalls: plan.max_stalls,
             fail_fast: plan.fail_fast,
+            max_p99_us: plan.max_p99.map(units::to_micros),
+            cpus: plan.cpus.iter().map(|&cpu| cpu as u32).collect(),
+            plant_us: units::to_micros(plan.plant),
             common,
         };
         let runs: Vec<_> = runs.iter().flat_map(|run| run.log.soak_runs()).collect();
@@ -82,6 +87,31 @@ impl Probe for Soak {
             .collect()
     }
 
+    fn overall_findings(&self, _: &[Run], _: &Environment) -> Vec<Finding> {
+        soak::crowding(&self.0, stamp::allowed_cpus() as usize).into_iter().collect()
+    }
+
+    fn notice(&self, runs: &[Run]) -> Option<String> {
+        runs.iter().find_map(|run| {
+            let tally = run.log.soaks.values().rfind(|tally| tally.rounds > 0)?;
+            let so_far = tally.summary("").filter(|so_far| so_far.elapsed_s >= NOTICE_AFTER_S)?;
+            let finding = soak::slow_throughout(&so_far, &tally.plan)?;
+            let eta = match tally.plan.length {
+                Length::Rounds(rounds) => format!(
+                    " At this rate it takes {}.",
+                    units::seconds(rounds as f64 / so_far.rate_per_s.max(1.0))
+                ),
+                Length::Time(_) => String::new(),
+            };
+            Some(format!(
+                "GPU {}: {}. {}{eta}",
+                run.log.device()?.index,
+                finding.message,
+                finding.detail
+            ))
+        })
+    }
+
     fn status(&self, runs: &[Run]) -> Option<Status> {
         let tallies: Vec<_> = runs.iter().flat_map(|run| run.log.soaks.values()).collect();
         let share_done = |tally: &&SoakTally| match tally.plan.length {
@@ -94,7 +124,8 @@ impl Probe for Soak {
             .map(|tally| tally.rounds as f64 / tally.elapsed().as_secs_f64().max(0.02))
             .sum();
         let rounds = units::counted(tallies.iter().map(|tally| tally.rounds).sum(), "round");
-        let stalls = units::counted(tallies.iter().map(|tally| tally.stalls).sum(), "stall");
+        let stalls =
+            units::counted(tallies.iter().map(|tally| tally.delays.stall_count()).sum(), "stall");
         Some(Status {
             done: tallies.iter().map(share_done).sum::<f64>() / tallies.len() as f64,
             message: format!("{rounds}, {}/s, {stalls}", units::count(rate as u64)),

@@ -22,6 +22,11 @@ pub fn inherited_environment() -> Environment {
     environment::variables().filter_map(value).collect()
 }
 
+/// How many processors this process, and so its workers, may use.
+pub fn allowed_cpus() -> u32 {
+    rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count())
+}
+
 impl Stamp {
     pub fn now(simulation: Option<Simulation>) -> Self {
         let system = rustix::system::uname();
@@ -29,7 +34,7 @@ impl Stamp {
             name: system.nodename().to_string_lossy().into_owned(),
             kernel: system.release().to_string_lossy().into_owned(),
             architecture: env::consts::ARCH.into(),
-            cpus: rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()),
+            cpus: allowed_cpus(),
         };
         Self {
             started: Instant::now(),

@@ -1,6 +1,7 @@
 //! From observations to findings. Everything here is pure: no I/O, and no clock.
 
 pub mod calls;
+pub mod cause;
 pub mod check;
 pub mod compare;
 pub mod contract;

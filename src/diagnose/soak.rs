@@ -1,27 +1,149 @@
 //! The findings of a soak.
 
-use crate::probes::soak::Plan;
-use crate::report::model::{Finding, Kind, Severity, SoakRun, name_of};
+use super::cause;
+use crate::probes::soak::{Plan, SLOW};
+use crate::report::model::{
+    Cause, CauseTotal, Finding, Kind, Severity, SoakRun, WaitMode, name_of,
+};
 use crate::units;
 
+/// A GPU is called shared once another process has cost this share of the run.
+const SHARED_SHARE: f64 = 0.3;
+/// A median of fewer rounds than this says little.
+const FEWEST_ROUNDS: u64 = 50;
+
 pub fn findings(run: &SoakRun, plan: &Plan) -> Vec<Finding> {
-    stalls(run, plan).into_iter().collect()
+    let stalls = run.stall_causes.iter().map(|total| stalls(run, plan, total));
+    let findings = stalls.chain(over_budget(run, plan)).chain(slow_throughout(run, plan));
+    findings.map(|finding| finding.evidence("wait", name_of(run.wait))).collect()
 }
 
-fn stalls(run: &SoakRun, plan: &Plan) -> Option<Finding> {
-    let worst = run.worst_stalls.first()?;
+/// The stalls of one cause. Whether they fail the run depends on all the stalls together.
+fn stalls(run: &SoakRun, plan: &Plan, total: &CauseTotal) -> Finding {
     let severity =
         if run.stall_count > plan.max_stalls { Severity::Error } else { Severity::Warning };
     let (rounds, threshold) =
-        (units::counted(run.stall_count, "round"), units::duration(plan.threshold));
-    let message = format!("{rounds} stalled for over {threshold} (--wait {})", name_of(run.wait));
-    let mut finding = Finding::new(severity, Kind::Stall, message)
-        .detail(format!("The worst, round {}, took {} in {}.", units::count(worst.round), units::millis(worst.duration_ms), worst.call))
-        .remedy("Look for an overloaded host or a shared GPU. To tolerate some stalls, raise --threshold or --max-stalls.");
-    if plan.max_stalls > 0 {
-        finding = finding
-            .detail(format!("The allowance is {}.", units::counted(plan.max_stalls, "stall")));
+        (units::counted(total.count, "round"), units::duration(plan.threshold));
+    let message = format!(
+        "{rounds} stalled for over {threshold}: {} (--wait {})",
+        name_of(total.cause),
+        name_of(run.wait)
+    );
+    let mut finding =
+        Finding::new(severity, Kind::Stall, message).remedy(cause::remedy(total.cause));
+
+    finding = match run.worst_stalls.iter().find(|stall| stall.cause == total.cause) {
+        Some(worst) => {
+            let evidence = cause::evidence(worst.cause, &worst.parts, worst.host.as_ref());
+            finding.call(&worst.call).detail(format!(
+                "Round {} took {}, and {evidence}.",
+                units::count(worst.round),
+                units::millis(worst.duration_ms)
+            ))
+        }
+        None => finding.detail(format!("The longest took {}.", units::millis(total.max_ms))),
+    };
+    if total.cause == Cause::GpuSlow && !plan.plant.is_zero() {
+        finding = finding.detail("--plant lengthened kernels on purpose.");
     }
-    let finding = finding.call(&worst.call).evidence("wait", name_of(run.wait));
-    Some(finding.evidence("count", run.stall_count).evidence("blocked_ms", worst.duration_ms))
+    if matches!(total.cause, Cause::GpuShared | Cause::GpuSlow | Cause::Unknown) {
+        finding = with_neighbours(finding, run);
+    }
+    if plan.max_stalls > 0 {
+        finding = finding.detail(format!(
+            "The allowance is {}, of any cause.",
+            units::counted(plan.max_stalls, "stall")
+        ));
+    }
+    finding
+        .evidence("cause", name_of(total.cause))
+        .evidence("count", total.count)
+        .evidence("blocked_ms", total.max_ms)
+}
+
+fn with_neighbours(finding: Finding, run: &SoakRun) -> Finding {
+    let Some(neighbours) = &run.neighbours else { return finding };
+    let finding = finding.detail(format!(
+        "Other processes that NVML saw on the GPU: {}.",
+        neighbours.other_processes
+    ));
+    match &neighbours.throttle_reasons[..] {
+        [] => finding,
+        reasons => finding.detail(format!("Its clocks were held down: {}.", reasons.join(", "))),
+    }
+}
+
+fn over_budget(run: &SoakRun, plan: &Plan) -> Option<Finding> {
+    let (budget, p99_us) = (plan.max_p99?, run.latency.as_ref()?.p99_us);
+    let message = format!(
+        "p99 is {}, over the budget of {} (--wait {})",
+        units::micros(p99_us),
+        units::duration(budget),
+        name_of(run.wait)
+    );
+    let finding = Finding::error(Kind::LatencyBudget, message)
+        .remedy("Run with --threshold set to the budget, to see why those rounds are slow.");
+    (p99_us > units::to_micros(budget)).then(|| finding.evidence("p99_us", p99_us))
+}
+
+/// For a run whose ordinary round is slow, which no threshold would show.
+pub fn slow_throughout(run: &SoakRun, plan: &Plan) -> Option<Finding> {
+    let median_us = run.latency.as_ref()?.p50_us;
+    let median = format!("The median round takes {}", units::micros(median_us));
+    let thread_ms = run.elapsed_s * 1e3 * plan.threads as f64;
+    let shared = run.slow_causes.iter().find(|total| total.cause == Cause::GpuShared);
+
+    let finding = if let Some(shared) =
+        shared.filter(|total| total.count > 1 && total.total_ms >= SHARED_SHARE * thread_ms)
+    {
+        let delayed = format!(
+            "{median}, and {} of {} waited for the GPU.",
+            units::count(shared.count),
+            units::counted(run.iterations_completed, "round")
+        );
+        let finding =
+            Finding::warning(Kind::GpuShared, "another process keeps the GPU busy").detail(delayed);
+        with_neighbours(finding, run).remedy(cause::remedy(Cause::GpuShared))
+    } else if run.iterations_completed >= FEWEST_ROUNDS
+        && median_us > units::to_micros(plan.allowance + SLOW)
+    {
+        let cause = run.slow_causes.first().map_or(Cause::Unknown, |total| total.cause);
+        Finding::warning(
+            Kind::SlowRun,
+            format!("the run is slow throughout (--wait {})", name_of(run.wait)),
+        )
+        .detail(format!(
+            "{median}, over {} beyond its work. The commonest cause is {}.",
+            units::duration(SLOW),
+            name_of(cause)
+        ))
+        .remedy(cause::remedy(cause))
+        .evidence("cause", name_of(cause))
+    } else {
+        return None;
+    };
+    Some(finding.evidence("p50_us", median_us))
+}
+
+/// For wait modes whose helper threads have to take a measuring thread's processor.
+pub fn crowding(plans: &[Plan], allowed_cpus: usize) -> Option<Finding> {
+    let needs_helpers =
+        |plan: &&Plan| matches!(plan.wait, WaitMode::Block | WaitMode::Callback | WaitMode::Hybrid);
+    let modes: Vec<_> = plans.iter().filter(needs_helpers).map(|plan| name_of(plan.wait)).collect();
+    let plan = plans.first()?;
+    let pinned: std::collections::BTreeSet<_> = plan.cpus.iter().take(plan.threads).collect();
+    let occupied = if pinned.is_empty() { plan.threads } else { pinned.len() };
+    (!modes.is_empty() && occupied >= allowed_cpus).then(|| {
+        Finding::warning(
+            Kind::Environment,
+            format!("no core is left for the helper threads of --wait {}", modes.join(",")),
+        )
+        .detail(format!(
+            "The CPU affinity allows {}, for {}, so wake-ups may be late.",
+            units::counted(allowed_cpus as u64, "core"),
+            units::counted(plan.threads as u64, "measuring thread")
+        ))
+        .remedy("Allow one more core, or use fewer --threads.")
+        .evidence("cause", "affinity")
+    })
 }

@@ -1,5 +1,7 @@
 //! What the supervisor has learned from one worker, kept in constant memory.
 
+mod alignment;
+mod delays;
 mod latch;
 mod soak;
 mod timings;
@@ -56,6 +58,7 @@ impl Log {
             Message::Window(seen) => self.latch.add(seen),
             Message::SoakBegan { step, clocks } => self.soak(step, |soak| soak.begin(clocks)),
             Message::SoakEnded { step, clocks } => self.soak(step, |soak| soak.end(clocks)),
+            Message::Neighbours(seen) => self.soaks.values_mut().for_each(|soak| soak.meet(&seen)),
             Message::Call(result) => self.calls.push(result),
             Message::Hazard(outcome) => self.hazard = Some(outcome),
             Message::Ended(result) => _ = self.result.get_or_insert(result),

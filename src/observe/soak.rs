@@ -1,18 +1,16 @@
 //! The statistics of one soak.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use super::delays::Delays;
 use super::timings::Timings;
 use crate::probes::soak::Plan;
-use crate::record::{Call, Clocks, Sample, clock};
-use crate::report::model::{SoakRun, SoakStall, Timestamp, WaitMode};
-
-const WORST_STALLS: usize = 100;
+use crate::record::{Clocks, Sample, clock};
+use crate::report::model::{Neighbours, SoakRun};
 
 pub struct SoakTally {
     pub plan: Plan,
     pub rounds: u64,
-    pub stalls: u64,
     suspended: u64,
     began: Option<Clocks>,
     latest: Clocks,
@@ -20,16 +18,15 @@ pub struct SoakTally {
     total: Timings,
     launch: Timings,
     wait: Timings,
-    /// Longest first.
-    worst: Vec<SoakStall>,
+    pub delays: Delays,
 }
 
 impl SoakTally {
     pub fn new(plan: Plan) -> Self {
         Self {
+            delays: Delays::new(&plan),
             plan,
             rounds: 0,
-            stalls: 0,
             suspended: 0,
             began: None,
             latest: Clocks::default(),
@@ -37,7 +34,6 @@ impl SoakTally {
             total: Timings::default(),
             launch: Timings::default(),
             wait: Timings::default(),
-            worst: Vec::new(),
         }
     }
 
@@ -62,34 +58,18 @@ impl SoakTally {
             self.suspended += 1;
             return;
         }
-        let total_ns = sample.launch_ns.saturating_add(sample.wait_ns);
+        let total_ns = sample.total_ns();
         self.total.add(total_ns);
         self.launch.add(sample.launch_ns);
         self.wait.add(sample.wait_ns);
-        if total_ns > self.plan.stall_limit_ns() {
-            self.add_stall(sample, total_ns);
-        }
+        self.delays.add(sample);
     }
 
-    fn add_stall(&mut self, sample: &Sample, total_ns: u64) {
-        self.stalls += 1;
-        let duration_ms = total_ns as f64 / 1e6;
-        let rank = self.worst.partition_point(|stall| stall.duration_ms >= duration_ms);
-        if rank == WORST_STALLS {
-            return;
+    /// An answer from NVML holds for each soak that has begun by then.
+    pub fn meet(&mut self, seen: &Neighbours) {
+        if self.began.is_some() {
+            self.delays.meet(seen);
         }
-        let excess_wait_ns = sample.wait_ns.saturating_sub(clock::nanos(self.plan.allowance));
-        let call = if sample.launch_ns > excess_wait_ns {
-            Call::LaunchKernel
-        } else {
-            waits_with(self.plan.wait)
-        };
-        let at = Timestamp(SystemTime::now() - clock::between(sample.began_ns, clock::now_ns()));
-        self.worst.truncate(WORST_STALLS - 1);
-        self.worst.insert(
-            rank,
-            SoakStall { round: sample.round, call: call.to_string(), duration_ms, at },
-        );
     }
 
     /// How long the soak has run, not counting suspensions.
@@ -116,19 +96,11 @@ impl SoakTally {
             launch_latency: self.launch.latency(),
             wait_latency: self.wait.latency(),
             histogram: self.total.buckets(),
-            stall_count: self.stalls,
-            worst_stalls: self.worst.clone(),
+            stall_count: self.delays.stall_count(),
+            stall_causes: self.delays.stall_causes(),
+            slow_causes: self.delays.slow_causes(),
+            neighbours: self.delays.neighbours.clone(),
+            worst_stalls: self.delays.worst_stalls(),
         })
-    }
-}
-
-fn waits_with(mode: WaitMode) -> Call {
-    match mode {
-        WaitMode::Poll => Call::StreamQuery,
-        WaitMode::Spin | WaitMode::Yield | WaitMode::Block | WaitMode::Hybrid => {
-            Call::StreamSynchronize
-        }
-        WaitMode::Event => Call::EventQuery,
-        WaitMode::Callback => Call::LaunchHostFunc,
     }
 }

@@ -19,7 +19,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 pub use call::Call;
-pub use ring::{Ring, Sample};
+pub use ring::{HostCounters, Ring, Sample};
 pub use slot::{Awaited, Slot, ThreadView};
 
 /// The most measuring threads that a worker may have.

@@ -12,16 +12,47 @@ const CAPACITY: usize = 8192;
 
 /// One verified round. It is made of integers, so any bytes are a valid sample.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
     pub round: u64,
     pub began_ns: u64,
     pub launch_ns: u64,
+    /// With several streams, other rounds' calls lie between the launch and the wait.
     pub wait_ns: u64,
+    pub ended_ns: u64,
+    /// When the kernel began and ended, on the device's clock.
+    pub gpu_began_ns: u64,
+    pub gpu_ended_ns: u64,
+    /// A time at which the kernel's result was not there yet, or zero if the host did not look.
+    pub unseen_ns: u64,
+    pub host: HostCounters,
     /// The position of the soak in the worker's job.
     pub step: u32,
     /// Non-zero if the process was suspended during the round, so its times mean nothing.
     pub suspended: u32,
+}
+
+/// What happened to the measuring thread in a round, and in the quick rounds just before it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HostCounters {
+    /// Non-zero if the counters were read, and tell how long the thread was kept off the CPU.
+    pub known: u32,
+    /// How long it could have run, and did not.
+    pub off_cpu_us: u32,
+    /// How long its cgroup was throttled.
+    pub throttled_us: u32,
+    pub preemptions: u32,
+    pub major_faults: u32,
+    pub minor_faults: u32,
+}
+
+impl Sample {
+    /// How long the round blocked the host.
+    #[inline]
+    pub fn total_ns(&self) -> u64 {
+        self.launch_ns.saturating_add(self.wait_ns)
+    }
 }
 
 #[repr(C, align(128))]

@@ -7,6 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use crate::code::{self, Code, Result};
+use crate::config::CONFIG;
+use crate::scenario::Scenario;
 use crate::schedule::Callback;
 use crate::world::{Id, World};
 
@@ -166,6 +168,9 @@ fn run_callbacks() {
             driver.sleep_on(&CALLBACK_WORK);
             continue;
         };
+        if driver.faults.take(&[Scenario::LateWakeup]).is_some() {
+            driver.unlocked(|| thread::sleep(CONFIG.stall));
+        }
         let status = driver.status_of(stream);
         driver.unlocked(|| match callback {
             Callback::Function(function, data) => function(data as _),

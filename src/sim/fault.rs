@@ -1,7 +1,7 @@
 //! When an injected fault strikes, and what it does to a host call.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::config::CONFIG;
 use crate::engine::Driver;
@@ -9,6 +9,8 @@ use crate::kernel::{Kernel, Program};
 use crate::scenario::Scenario;
 
 const REPEATED_STALLS: u64 = 5;
+/// How long another process has the GPU before it is our turn.
+const TIME_SLICE: Duration = Duration::from_micros(2400);
 const SIGSEGV: i32 = 11;
 const SIG_DFL: usize = 0;
 const PR_SET_DUMPABLE: i32 = 4;
@@ -29,6 +31,9 @@ pub struct Faults {
 impl Faults {
     /// Counts a launch, and plants the fault if its turn has come.
     pub fn on_launch(&mut self, scenario: Scenario, kernel: &mut Kernel) {
+        if scenario == Scenario::GpuShared {
+            kernel.not_before = Some(Instant::now() + TIME_SLICE);
+        }
         if kernel.ticket == 0 {
             return;
         }

@@ -48,6 +48,7 @@ pub struct Kernel {
     /// A latch's timeout, or a stamp's work.
     pub length: Duration,
     pub fault: Option<Scenario>,
+    pub not_before: Option<Instant>,
     cell: usize,
     began: Option<Instant>,
 }
@@ -55,7 +56,15 @@ pub struct Kernel {
 impl Kernel {
     pub fn new(program: Program, [cell, ticket, length_ns]: [u64; 3]) -> Self {
         let length = Duration::from_nanos(length_ns);
-        Self { program, ticket, length, fault: None, cell: cell as usize, began: None }
+        Self {
+            program,
+            ticket,
+            length,
+            fault: None,
+            not_before: None,
+            cell: cell as usize,
+            began: None,
+        }
     }
 
     /// Does whatever the kernel would have done by now.
@@ -66,6 +75,9 @@ impl Kernel {
             Some(Scenario::DeviceError) => return Progress::Failed(code::LAUNCH_FAILED),
             Some(Scenario::UnknownCode) => return Progress::Failed(code::UNDEFINED),
             Some(Scenario::NoStart) => return Progress::Running,
+            _ if self.not_before.is_some_and(|turn| Instant::now() < turn) => {
+                return Progress::Running;
+            }
             _ => {}
         }
         let began = *self.began.get_or_insert_with(Instant::now);

@@ -1,6 +1,7 @@
 //! The process that calls the driver. It runs one job and reports what it sees.
 
 mod heartbeat;
+mod neighbours;
 pub mod protocol;
 mod rig;
 mod startup;

@@ -10,7 +10,7 @@ use crate::cuda;
 use crate::probes::calls::Case;
 use crate::probes::{hazards, latch, soak};
 use crate::record::Clocks;
-use crate::report::model::{CallResult, Device, Driver, Observation};
+use crate::report::model::{CallResult, Device, Driver, Neighbours, Observation};
 use crate::selector::Selector;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,6 +70,7 @@ pub enum Message {
         step: u32,
         clocks: Clocks,
     },
+    Neighbours(Neighbours),
     Call(CallResult),
     /// What a hazard's experiment showed, or what the machine lacks for it.
     Hazard(Result<Observation, String>),

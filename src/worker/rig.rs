@@ -5,6 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::heartbeat::Heartbeat;
+use super::neighbours::Neighbours;
 use super::protocol::{Failure, Message};
 use super::{Channel, startup};
 use crate::cuda::{self, Context, Kernels, Module};
@@ -24,6 +25,7 @@ pub struct Rig {
     pub kernel_limit: Duration,
     pub record: &'static Record,
     pub heartbeat: &'static Heartbeat,
+    pub neighbours: &'static Neighbours,
     channel: &'static Channel,
 }
 
@@ -42,7 +44,18 @@ impl Rig {
         let kernels = Kernels::find(|name| module.function(name))?;
         let kernel_limit = if described.watchdog { WATCHDOG_LIMIT } else { Duration::MAX };
         let library = library.to_owned();
-        Ok(Self { library, device, context, kernels, kernel_limit, record, heartbeat, channel })
+        let neighbours = Neighbours::start(described.uuid, channel)?;
+        Ok(Self {
+            neighbours,
+            library,
+            device,
+            context,
+            kernels,
+            kernel_limit,
+            record,
+            heartbeat,
+            channel,
+        })
     }
 
     pub fn send(&self, message: Message) {

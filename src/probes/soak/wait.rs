@@ -20,6 +20,10 @@ use crate::worker::{Helper, Rig};
 const BRIEFLY: Duration = Duration::from_micros(50);
 /// A host function never runs after a device error, so its waiter looks for one this often.
 const ERROR_CHECK: Duration = Duration::from_millis(50);
+/// How often `flag` reads the counter between two queries: for about 100 µs.
+const LOOKS_BETWEEN_QUERIES: u32 = 1 << 18;
+/// How long a watched round is looked at before its ordinary wait takes over.
+const LONGEST_WATCH: Duration = Duration::from_millis(10);
 /// `event` asks for the elapsed time too early in one round of this many.
 const EARLY_QUERY_EVERY: u64 = 64;
 
@@ -27,7 +31,9 @@ pub fn scheduling(mode: WaitMode) -> Scheduling {
     match mode {
         WaitMode::Yield => Scheduling::Yield,
         WaitMode::Block | WaitMode::Hybrid => Scheduling::Block,
-        WaitMode::Poll | WaitMode::Spin | WaitMode::Event | WaitMode::Callback => Scheduling::Spin,
+        WaitMode::Poll | WaitMode::Flag | WaitMode::Spin | WaitMode::Event | WaitMode::Callback => {
+            Scheduling::Spin
+        }
     }
 }
 
@@ -65,6 +71,30 @@ impl Lane {
             launches: 0,
             wake_up: Box::leak(Box::new(wake_up)),
         })
+    }
+
+    #[inline]
+    fn has_stored(&self, round: u64) -> bool {
+        self.cell.host.ticket.load(Acquire) >= round
+    }
+
+    /// Spins on the counter, and returns the last time at which the round's result was not there.
+    ///
+    /// This ties the device's clock to the host's even when no kernel starts promptly.
+    pub fn watch_for(&self, round: u64) -> u64 {
+        let (began_ns, mut unseen_ns) = (clock::now_ns(), 0);
+        while let now_ns = clock::now_ns()
+            && !self.has_stored(round)
+            && clock::between(began_ns, now_ns) < LONGEST_WATCH
+        {
+            unseen_ns = now_ns;
+        }
+        unseen_ns
+    }
+
+    /// Waits for what a wait mode may leave running, and so for any error in it.
+    pub fn drain(&self) -> cuda::Result {
+        self.stream.synchronize()
     }
 }
 
@@ -116,6 +146,7 @@ impl Waiter {
         match self.mode {
             WaitMode::Poll => while !lane.stream.is_idle()? {},
             WaitMode::Spin | WaitMode::Yield | WaitMode::Block => lane.stream.synchronize()?,
+            WaitMode::Flag => wait_for_flag(lane, sample.round)?,
             WaitMode::Event => wait_for_event(lane, sample)?,
             WaitMode::Callback => wait_for_callback(lane)?,
             WaitMode::Hybrid => self.poll_then_delegate(lane)?,
@@ -146,6 +177,21 @@ impl Waiter {
         let Some(Deputy { requests, thread, .. }) = self.deputy else { return Ok(()) };
         drop(requests);
         thread.join()
+    }
+}
+
+#[inline]
+fn wait_for_flag(lane: &Lane, round: u64) -> cuda::Result {
+    loop {
+        for _ in 0..LOOKS_BETWEEN_QUERIES {
+            if lane.has_stored(round) {
+                return Ok(());
+            }
+        }
+        // The query finds a device error, or a kernel that ended without its result.
+        if lane.stream.is_idle()? {
+            return Ok(());
+        }
     }
 }
 

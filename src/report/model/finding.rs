@@ -56,6 +56,8 @@ pub enum Kind {
     LongWait,
     Environment,
     GpuShared,
+    SlowRun,
+    LatencyBudget,
     MissingGpu,
     Regression,
     Outlier,

@@ -34,6 +34,8 @@ pub enum WaitMode {
     Callback,
     /// Poll for 50 µs, then hand a blocking wait to a helper thread
     Hybrid,
+    /// Spin on the mapped counter, and query the stream now and then
+    Flag,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +51,13 @@ pub struct SoakSettings {
     pub threshold_ms: f64,
     pub max_stalls: u64,
     pub fail_fast: bool,
+    pub max_p99_us: Option<f64>,
+    /// The processors of `--cpu`.
+    #[serde(default)]
+    pub cpus: Vec<u32>,
+    /// How much longer `--plant` made every hundredth kernel.
+    #[serde(default)]
+    pub plant_us: f64,
     #[serde(flatten)]
     pub common: CommonSettings,
 }
@@ -79,6 +88,14 @@ pub struct SoakRun {
     pub wait_latency: Option<Latency>,
     pub histogram: Vec<Bucket>,
     pub stall_count: u64,
+    /// All the stalls by cause, most frequent first.
+    #[serde(default)]
+    pub stall_causes: Vec<CauseTotal>,
+    /// The same for the rounds that took over 500 µs beyond their work, stalls or not.
+    #[serde(default)]
+    pub slow_causes: Vec<CauseTotal>,
+    /// What NVML said. It is asked only after slow rounds, and may not load.
+    pub neighbours: Option<Neighbours>,
     /// The 100 longest at most, longest first.
     pub worst_stalls: Vec<SoakStall>,
 }
@@ -90,4 +107,75 @@ pub struct SoakStall {
     pub call: String,
     pub duration_ms: f64,
     pub at: Timestamp,
+    #[serde(default)]
+    pub cause: Cause,
+    #[serde(default)]
+    pub parts: RoundParts,
+    /// Null for a stall under 100 µs, or where the system does not say.
+    pub host: Option<HostEvidence>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// The measuring thread could have run, and was not given a processor.
+    HostDescheduled,
+    /// The same, because its cgroup had used up its quota.
+    CpuThrottled,
+    /// The GPU was running another process's work.
+    GpuShared,
+    /// The kernel itself ran for too long.
+    GpuSlow,
+    /// The time went inside the launch call.
+    DriverCall,
+    /// The kernel ended in time, and the host heard of it late.
+    LateWakeup,
+    /// The evidence does not decide.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CauseTotal {
+    pub cause: Cause,
+    pub count: u64,
+    pub total_ms: f64,
+    pub max_ms: f64,
+}
+
+/// Where a round's time went. The four parts add up to its duration.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct RoundParts {
+    /// Inside the launch call.
+    pub launch_ms: f64,
+    /// Waiting for the GPU to start the kernel.
+    pub queued_ms: f64,
+    /// Running on the GPU.
+    pub running_ms: f64,
+    /// From the kernel's end until the wait returned.
+    pub wakeup_ms: f64,
+    /// How far the device's clock may be misaligned, either way. It blurs the last three parts.
+    pub clock_error_ms: f64,
+}
+
+/// What happened to the measuring thread meanwhile.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HostEvidence {
+    /// How long it could have run, and did not.
+    pub off_cpu_ms: f64,
+    /// How long its cgroup was throttled.
+    pub throttled_ms: f64,
+    pub preemptions: u32,
+    pub major_faults: u32,
+    pub minor_faults: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Neighbours {
+    /// The most other processes seen on the GPU. A container may hide some.
+    pub other_processes: u32,
+    /// Why the GPU's clocks were held down, if they were.
+    pub throttle_reasons: Vec<String>,
 }

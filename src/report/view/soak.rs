@@ -1,7 +1,7 @@
 //! Rates, latencies and stalls.
 
 use super::{Block, heading};
-use crate::report::model::{Bucket, Latency, Report, SoakRun, name_of};
+use crate::report::model::{Bucket, Latency, Report, SoakRun, SoakStall, name_of};
 use crate::units;
 
 const STALLS_SHOWN: usize = 5;
@@ -90,17 +90,45 @@ fn stalls(report: &Report, run: &SoakRun) -> Vec<Block> {
     if run.worst_stalls.is_empty() {
         return Vec::new();
     }
-    let rows = run.worst_stalls.iter().take(STALLS_SHOWN).map(|stall| {
+    let worst = || run.worst_stalls.iter().take(STALLS_SHOWN);
+    let when = worst().map(|stall| {
         [
             units::count(stall.round),
-            stall.call.clone(),
             units::millis(stall.duration_ms),
+            stall.call.clone(),
             stall.at.to_string(),
+        ]
+    });
+    let why = worst().map(|SoakStall { round, cause, parts, host, .. }| {
+        let [launch, queued, running, wakeup] =
+            [parts.launch_ms, parts.queued_ms, parts.running_ms, parts.wakeup_ms]
+                .map(units::millis);
+        let off_cpu = host.map(|host| units::millis(host.off_cpu_ms)).unwrap_or_default();
+        [units::count(*round), name_of(cause), launch, queued, running, wakeup, off_cpu]
+    });
+    let error_ms = worst().map(|stall| stall.parts.clock_error_ms).fold(0.0, f64::max);
+    let causes = run.stall_causes.iter().map(|total| {
+        [
+            name_of(total.cause),
+            units::count(total.count),
+            units::millis(total.total_ms),
+            units::millis(total.max_ms),
         ]
     });
     vec![
         heading(report, &run.device, &format!("Worst stalls with --wait {}", name_of(run.wait))),
-        Block::table([">round", "call", ">took", "at"], rows),
+        Block::table([">round", ">took", "call", "at"], when),
+        heading(
+            report,
+            &run.device,
+            &format!("Where their time went (clocks aligned to ±{})", units::millis(error_ms)),
+        ),
+        Block::table(
+            [">round", "cause", ">launch", ">queued", ">running", ">wake-up", ">off CPU"],
+            why,
+        ),
+        heading(report, &run.device, "All stalls by cause"),
+        Block::table(["cause", ">stalls", ">in all", ">longest"], causes),
     ]
 }
 
