@@ -102,7 +102,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -160,7 +160,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -234,7 +234,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -280,7 +280,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -302,7 +302,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -364,7 +364,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -604,7 +604,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -682,7 +682,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -708,7 +708,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -754,7 +754,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -776,7 +776,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -791,7 +791,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__soak)
-            opts="-n -w -d -o -v -q -h --iterations --duration --wait --work --threads --streams --threshold --max-stalls --fail-fast --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-n -w -d -o -v -q -h --iterations --duration --wait --work --threads --streams --threshold --max-stalls --fail-fast --max-p99 --cpu --plant --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -810,11 +810,11 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --wait)
-                    COMPREPLY=($(compgen -W "poll spin yield block event callback hybrid all" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "poll spin yield block event callback hybrid flag all" -- "${cur}"))
                     return 0
                     ;;
                 -w)
-                    COMPREPLY=($(compgen -W "poll spin yield block event callback hybrid all" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "poll spin yield block event callback hybrid flag all" -- "${cur}"))
                     return 0
                     ;;
                 --work)
@@ -834,6 +834,18 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --max-stalls)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-p99)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --cpu)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --plant)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -874,7 +886,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)

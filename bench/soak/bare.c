@@ -17,6 +17,10 @@
 #include <time.h>
 #include <unistd.h>
 
+// The product binds the CUDA 12.0 function, which newer headers rename.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end);
+
 #define CHECK(call) check(call, #call)
 #define WARM_UP 8
 #define BRIEFLY_NS 50000

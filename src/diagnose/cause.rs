@@ -169,6 +169,31 @@ mod tests {
     }
 
     #[test]
+    fn stalls_recorded_on_a_gpu_get_the_cause_that_was_planted() {
+        #[derive(serde::Deserialize)]
+        struct Recorded {
+            disturbance: Cause,
+            parts: RoundParts,
+            host: Option<HostEvidence>,
+        }
+        let lines = include_str!("../../tests/recorded/stalls.jsonl").lines();
+        let stalls: Vec<Recorded> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_eq!(stalls.len(), 75);
+        for run in stalls.chunk_by(|a, b| a.disturbance == b.disturbance) {
+            let symptoms: Vec<_> = run
+                .iter()
+                .map(|stall| symptom(&stall.parts, stall.host.as_ref(), Expected::default()))
+                .collect();
+            let circumstances =
+                Circumstances { contended: symptoms.contains(&Symptom::LateStart), ..QUIET };
+            assert!(
+                symptoms.iter().all(|&symptom| cause(symptom, circumstances) == run[0].disturbance),
+                "{symptoms:?}"
+            );
+        }
+    }
+
+    #[test]
     fn time_lost_on_the_host_goes_to_the_scheduler_only_with_its_evidence() {
         let (in_launch, in_wait) = ([8.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 8.0, 0.0]);
         for parts in [in_launch, in_wait] {

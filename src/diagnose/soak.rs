@@ -1,13 +1,15 @@
 //! The findings of a soak.
 
+use std::collections::BTreeSet;
+
 use super::cause;
 use crate::probes::soak::{Plan, SLOW};
 use crate::report::model::{
-    Cause, CauseTotal, Finding, Kind, Severity, SoakRun, WaitMode, name_of,
+    Cause, CauseTotal, Contention, Finding, Kind, Severity, SoakRun, WaitMode, name_of,
 };
 use crate::units;
 
-/// A GPU is called shared once another process has cost this share of the run.
+/// A GPU is called shared once another process has delayed this share of the rounds or the time.
 const SHARED_SHARE: f64 = 0.3;
 /// A median of fewer rounds than this says little.
 const FEWEST_ROUNDS: u64 = 50;
@@ -91,14 +93,15 @@ pub fn slow_throughout(run: &SoakRun, plan: &Plan) -> Option<Finding> {
     let median_us = run.latency.as_ref()?.p50_us;
     let median = format!("The median round takes {}", units::micros(median_us));
     let thread_ms = run.elapsed_s * 1e3 * plan.threads as f64;
-    let shared = run.slow_causes.iter().find(|total| total.cause == Cause::GpuShared);
+    let matters = |waited: &Contention| {
+        waited.total_ms >= SHARED_SHARE * thread_ms
+            || waited.rounds as f64 >= SHARED_SHARE * run.iterations_completed as f64
+    };
 
-    let finding = if let Some(shared) =
-        shared.filter(|total| total.count > 1 && total.total_ms >= SHARED_SHARE * thread_ms)
-    {
+    let finding = if let Some(shared) = run.contention.filter(matters) {
         let delayed = format!(
             "{median}, and {} of {} waited for the GPU.",
-            units::count(shared.count),
+            units::count(shared.rounds),
             units::counted(run.iterations_completed, "round")
         );
         let finding =
@@ -131,7 +134,7 @@ pub fn crowding(plans: &[Plan], allowed_cpus: usize) -> Option<Finding> {
         |plan: &&Plan| matches!(plan.wait, WaitMode::Block | WaitMode::Callback | WaitMode::Hybrid);
     let modes: Vec<_> = plans.iter().filter(needs_helpers).map(|plan| name_of(plan.wait)).collect();
     let plan = plans.first()?;
-    let pinned: std::collections::BTreeSet<_> = plan.cpus.iter().take(plan.threads).collect();
+    let pinned: BTreeSet<_> = plan.cpus.iter().take(plan.threads).collect();
     let occupied = if pinned.is_empty() { plan.threads } else { pinned.len() };
     (!modes.is_empty() && occupied >= allowed_cpus).then(|| {
         Finding::warning(
@@ -146,4 +149,49 @@ pub fn crowding(plans: &[Plan], allowed_cpus: usize) -> Option<Finding> {
         .remedy("Allow one more core, or use fewer --threads.")
         .evidence("cause", "affinity")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::observe::SoakTally;
+    use crate::probes::soak::Length;
+    use crate::record::{Clocks, HostCounters, Sample};
+
+    /// The kinds of finding after 100 rounds, in which round `n` spends `delay_us(n)` in the
+    /// launch and in the queue. The host watches each one.
+    fn kinds(delay_us: impl Fn(u64) -> [u64; 2]) -> Vec<Kind> {
+        let plan = Plan::new(WaitMode::Poll, Length::Rounds(100), Duration::from_millis(100));
+        let (mut tally, mut now_ns) = (SoakTally::new(plan.clone()), 0);
+        tally.begin(Clocks::default());
+        for round in 1..=100 {
+            let [launch_ns, wait_ns] = delay_us(round).map(|us| (us + 4) * 1000);
+            let began_ns = now_ns;
+            now_ns += launch_ns + wait_ns;
+            let (ran_ns, host) =
+                (now_ns - 2000, HostCounters { known: 1, ..HostCounters::default() });
+            let times =
+                Sample { began_ns, launch_ns, wait_ns, ended_ns: now_ns, ..Sample::default() };
+            tally.add(&Sample {
+                gpu_began_ns: ran_ns,
+                gpu_ended_ns: ran_ns,
+                unseen_ns: ran_ns,
+                host,
+                ..times
+            });
+        }
+        tally.end(Clocks { now_ns, ..Clocks::default() });
+        findings(&tally.summary("").unwrap(), &plan).iter().map(|finding| finding.kind).collect()
+    }
+
+    #[test]
+    fn a_run_is_flagged_only_if_it_is_slow_throughout_and_shared_only_if_kernels_wait() {
+        assert_eq!(kinds(|_| [0, 0]), []);
+        assert_eq!(kinds(|round| [0, if round == 50 { 9000 } else { 0 }]), []);
+        assert_eq!(kinds(|_| [0, 2400]), [Kind::GpuShared]);
+        assert_eq!(kinds(|round| [0, if round % 10 == 0 { 2400 } else { 0 }]), [Kind::GpuShared]);
+        assert_eq!(kinds(|_| [2400, 0]), [Kind::SlowRun]);
+    }
 }

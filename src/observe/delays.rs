@@ -8,7 +8,7 @@ use crate::diagnose::cause::{self, Circumstances, Expected, Symptom};
 use crate::probes::soak::{Plan, SLOW};
 use crate::record::{Call, Sample, clock};
 use crate::report::model::{
-    Cause, CauseTotal, HostEvidence, Neighbours, SoakStall, Timestamp, WaitMode,
+    Cause, CauseTotal, Contention, HostEvidence, Neighbours, SoakStall, Timestamp, WaitMode,
 };
 use crate::units;
 
@@ -25,6 +25,7 @@ pub struct Delays {
     alignment: Alignment,
     stalls: Totals,
     slow: Totals,
+    late_starts: Contention,
     /// Longest first. Their causes are filled in last, when the circumstances are known.
     worst: Vec<(Symptom, SoakStall)>,
     pub neighbours: Option<Neighbours>,
@@ -69,6 +70,7 @@ impl Delays {
             alignment: Alignment::default(),
             stalls: Totals::default(),
             slow: Totals::default(),
+            late_starts: Contention::default(),
             worst: Vec::new(),
             neighbours: None,
         }
@@ -98,6 +100,12 @@ impl Delays {
             queued_ms: units::to_millis(allowance - work),
         };
         let symptom = cause::symptom(&parts, host.as_ref(), expected);
+
+        let late_ms = parts.queued_ms - parts.clock_error_ms - expected.queued_ms;
+        if late_ms > units::to_millis(SLOW) {
+            self.late_starts.rounds += 1;
+            self.late_starts.total_ms += late_ms;
+        }
 
         let duration_ms = sample.total_ns() as f64 / 1e6;
         if sample.total_ns() > self.slow_ns {
@@ -142,14 +150,17 @@ impl Delays {
     }
 
     fn circumstances(&self) -> Circumstances {
-        let late_starts = self.slow.0.get(&Symptom::LateStart).map_or(0, |total| total.count);
         let others = self.neighbours.as_ref().is_some_and(|seen| seen.other_processes > 0);
         let not_our_own = others || self.plan.threads * self.plan.streams <= FEW_IN_FLIGHT;
         Circumstances {
-            contended: late_starts >= CONTENDED && not_our_own,
+            contended: self.late_starts.rounds >= CONTENDED && not_our_own,
             others,
             launches_block: self.plan.launches_block,
         }
+    }
+
+    pub fn contention(&self) -> Option<Contention> {
+        self.circumstances().contended.then_some(self.late_starts)
     }
 
     pub fn stall_count(&self) -> u64 {

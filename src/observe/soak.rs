@@ -99,6 +99,7 @@ impl SoakTally {
             stall_count: self.delays.stall_count(),
             stall_causes: self.delays.stall_causes(),
             slow_causes: self.delays.slow_causes(),
+            contention: self.delays.contention(),
             neighbours: self.delays.neighbours.clone(),
             worst_stalls: self.delays.worst_stalls(),
         })

@@ -14,7 +14,7 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use memmap2::MmapRaw;
+use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,8 @@ impl Record {
     }
 
     pub fn open(file: &File) -> io::Result<Self> {
-        let map = MmapRaw::map_raw(file)?;
+        // Populated now, so that no page fault falls in a measurement.
+        let map = MmapOptions::new().populate().map_raw(file)?;
         if map.len() < size_of::<Header>() {
             return Err(io::Error::other("the record is too short"));
         }

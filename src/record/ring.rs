@@ -72,14 +72,25 @@ impl Ring {
     /// Adds a sample, unless the ring is full. One thread at a time may push.
     #[inline]
     pub fn push(&self, sample: &Sample) -> bool {
-        let written = self.written.0.load(Relaxed);
-        if written - self.read.0.load(Acquire) >= CAPACITY as u64 {
-            return false;
+        let staged = self.stage(sample);
+        if staged {
+            self.written.0.store(self.written.0.load(Relaxed) + 1, Release);
         }
-        // SAFETY: the reader has finished with this place, and will not return until told.
-        unsafe { self.samples[written as usize % CAPACITY].get().write(*sample) };
-        self.written.0.store(written + 1, Release);
-        true
+        staged
+    }
+
+    /// Writes a sample to the next place without adding it, unless the ring is full.
+    ///
+    /// Done while there is time to spare, it takes the cache misses out of the next push.
+    #[inline]
+    pub fn stage(&self, sample: &Sample) -> bool {
+        let written = self.written.0.load(Relaxed);
+        let has_room = written - self.read.0.load(Acquire) < CAPACITY as u64;
+        if has_room {
+            // SAFETY: the reader has finished with this place, and will not return until told.
+            unsafe { self.samples[written as usize % CAPACITY].get().write_volatile(*sample) };
+        }
+        has_room
     }
 
     /// Takes every sample pushed so far. One thread at a time may drain.

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::in_flight::InFlight;
 use super::{Call, Header, clock};
 
@@ -52,6 +54,14 @@ impl ThreadView {
     }
 }
 
+/// The record's clock to within a few milliseconds, which is enough to tell a hang, and several
+/// times cheaper to read.
+#[inline]
+fn coarse_now_ns() -> u64 {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 impl Slot {
     /// Runs `body` with the calling thread's driver calls noted in a slot of `header`.
     pub fn occupy<T>(header: &'static Header, body: impl FnOnce() -> T) -> T {
@@ -72,7 +82,7 @@ impl Slot {
         if slot.awaited.load(Relaxed) == 0 {
             slot.advance();
         }
-        slot.in_flight.enter(call, clock::now_ns());
+        slot.in_flight.enter(call, coarse_now_ns());
         let result = body();
         slot.in_flight.leave();
         result

@@ -4,13 +4,14 @@ use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use rustix::fs::{Access, OFlags, access, fcntl_setfl};
-use tempfile::NamedTempFile;
+use rustix::fs::{Access, AtFlags, CWD, OFlags, access, fcntl_setfl, linkat};
+use tempfile::TempPath;
 
 /// Where launchers put a process's rank, most specific first.
 pub const RANK_VARIABLES: [&str; 5] =
@@ -89,7 +90,7 @@ impl Target {
             access(&path, Access::WRITE_OK)?;
         }
         // A byte is enough to find a disk that is full already.
-        temporary_beside(&path)?.as_file().write_all(b"\n")?;
+        temporary_beside(&path, "\n")?;
         Ok(Self::Replace(path))
     }
 }
@@ -108,22 +109,36 @@ fn follow_links(name: &Path) -> io::Result<PathBuf> {
     Err(io::Error::from_raw_os_error(libc::ELOOP))
 }
 
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    // Collectors run as another user, so a new file gets the usual mode and not a private one.
+/// A hidden file that holds `text`. Where the file system allows, it has no name until it is
+/// whole, so that not even SIGKILL leaves half a file behind.
+fn temporary_beside(path: &Path, text: &str) -> io::Result<TempPath> {
+    let folder = path.parent().unwrap_or(path);
+    let fill = |mut file: &File| {
+        if let Ok(existing) = fs::metadata(path) {
+            file.set_permissions(existing.permissions())?;
+        }
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_data())
+    };
     let mut builder = tempfile::Builder::new();
+    // Collectors run as another user, so a new file gets the usual mode and not a private one.
     builder.prefix(".streamdiag-").suffix(".tmp").permissions(Permissions::from_mode(0o666));
+
+    if let Ok(nameless) = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(folder)
+    {
+        fill(&nameless)?;
+        let source = format!("/proc/self/fd/{}", nameless.as_raw_fd());
+        let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        if let Ok(named) = builder.make_in(folder, link) {
+            return Ok(named.into_temp_path());
+        }
+    }
     // The library's message would name the temporary file.
-    builder.tempfile_in(path.parent().unwrap_or(path)).map_err(|error| error.kind().into())
+    let named = builder.tempfile_in(folder).map_err(|error| error.kind())?;
+    fill(named.as_file()).map(|()| named.into_temp_path())
 }
 
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let temporary = temporary_beside(path)?;
-    if let Ok(existing) = fs::metadata(path) {
-        temporary.as_file().set_permissions(existing.permissions())?;
-    }
-    temporary.as_file().write_all(text.as_bytes())?;
-    temporary.as_file().sync_data()?;
-    temporary.persist(path).map(drop).map_err(|failure| failure.error)
+    temporary_beside(path, text)?.persist(path).map_err(|failure| failure.error)
 }
 
 fn expand(pattern: &Path) -> PathBuf {

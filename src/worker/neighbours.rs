@@ -9,8 +9,8 @@ use std::thread;
 use std::time::Duration;
 
 use nvml_wrapper::Nvml;
-use nvml_wrapper::bitmasks::InitFlags;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::error::NvmlError;
 
 use super::Channel;
 use super::protocol::Message;
@@ -42,13 +42,13 @@ impl Neighbours {
             loop {
                 drop(neighbours.changed.wait_while(neighbours.state(), |state| !state.asked));
                 let nvml = nvml.get_or_insert_with(|| {
-                    Nvml::builder()
-                        .lib_path("libnvidia-ml.so.1".as_ref())
-                        .flags(InitFlags::NO_ATTACH)
-                        .init()
+                    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
                 });
-                if let Some(seen) = nvml.as_ref().ok().and_then(|nvml| look(nvml, &uuid)) {
-                    channel.send(&Message::Neighbours(seen));
+                match nvml.as_ref().map(|nvml| look(nvml, &uuid)) {
+                    Ok(Ok(seen)) => channel.send(&Message::Neighbours(seen)),
+                    // The supervisor shows this with -v.
+                    Ok(Err(error)) => eprintln!("NVML gave no answer: {error}"),
+                    Err(error) => eprintln!("NVML did not load: {error}"),
                 }
                 *neighbours.state() = State { asked: false, answered_once: true };
                 neighbours.changed.notify_all();
@@ -81,15 +81,15 @@ impl Neighbours {
     }
 }
 
-fn look(nvml: &Nvml, uuid: &str) -> Option<model::Neighbours> {
-    let device = nvml.device_by_uuid(uuid).ok()?;
+fn look(nvml: &Nvml, uuid: &str) -> Result<model::Neighbours, NvmlError> {
+    let device = nvml.device_by_uuid(uuid)?;
     let processes = [
-        device.running_compute_processes().ok()?,
+        device.running_compute_processes()?,
         device.running_graphics_processes().unwrap_or_default(),
     ];
     let reasons = device.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE)
         - ThrottleReasons::GPU_IDLE;
-    Some(model::Neighbours {
+    Ok(model::Neighbours {
         // In a container our own id may not be the one that NVML knows, so ours is counted out.
         other_processes: processes.iter().map(Vec::len).sum::<usize>().saturating_sub(1) as u32,
         throttle_reasons: reasons

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod calls;
+mod campaign;
+mod causes;
 mod check;
 mod compare;
 mod escaping;

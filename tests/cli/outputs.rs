@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{Running, run, saved_report, shell, tool};
+use crate::support::{Running, run, saved_report, shell, tool, until};
 
 #[test]
 fn a_saved_report_is_the_printed_one() {
@@ -94,4 +94,27 @@ fn text_from_the_environment_stays_text() {
             && !text.contains("\nVerdict: FAIL")
             && text.contains("\\u{1b}[2J\\n")
     );
+}
+
+#[test]
+fn on_a_terminal_a_bar_shows_the_rate_the_eta_and_the_stalls() {
+    use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+
+    let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
+    let terminal = ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
+    rustix::io::ioctl_fionbio(&screen, true).unwrap();
+
+    let script = format!(
+        "TERM=xterm exec $0 soak --simulate=stall --wait block --work 1ms --duration 1h 2>{terminal}"
+    );
+    let _running = Running::start(&mut shell(&script));
+    let (mut screen, mut drawn) = (fs::File::from(screen), Vec::new());
+    until("the progress bar", || {
+        let _ = std::io::Read::read_to_end(&mut screen, &mut drawn);
+        ["ETA", "/s, ", " stall"]
+            .iter()
+            .all(|part| String::from_utf8_lossy(&drawn).contains(part))
+            .then_some(())
+    });
 }

@@ -139,6 +139,7 @@ impl<'a> Measurer<'a> {
     #[inline]
     fn finish(&mut self, waiter: &Waiter, lane: &Lane, mut sample: Sample) -> Result<(), Failure> {
         let cell = lane.cell.host;
+        self.ring.stage(&sample);
         Slot::expect_kernel(&cell.ticket, sample.round);
         Slot::in_wait(Awaited::Kernel, || {
             if self.sighted_ns.is_none() {

@@ -4,7 +4,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -78,6 +78,12 @@ impl Lane {
         self.cell.host.ticket.load(Acquire) >= round
     }
 
+    /// The result lands before the driver reports it, so a look now saves a cache miss then.
+    #[inline]
+    fn prefetch(&self) {
+        std::hint::black_box(self.has_stored(1));
+    }
+
     /// Spins on the counter, and returns the last time at which the round's result was not there.
     ///
     /// This ties the device's clock to the host's even when no kernel starts promptly.
@@ -109,6 +115,8 @@ pub struct Waiter {
     rig: &'static Rig,
     mode: WaitMode,
     deputy: Option<Deputy>,
+    /// Keeps the alarm of `callback` going until it is dropped.
+    _alarm: Option<Sender<()>>,
 }
 
 impl Waiter {
@@ -123,7 +131,8 @@ impl Waiter {
             })?;
             deputy = Some(Deputy { requests, answers, thread });
         }
-        Ok(Self { rig, mode, deputy })
+        let _alarm = (mode == WaitMode::Callback).then(start_alarm).transpose()?;
+        Ok(Self { rig, mode, deputy, _alarm })
     }
 
     /// Queues a round's kernel, and whatever the wait needs around it.
@@ -144,7 +153,11 @@ impl Waiter {
     #[inline]
     pub fn wait(&self, lane: &Lane, sample: &Sample) -> Result<(), Failure> {
         match self.mode {
-            WaitMode::Poll => while !lane.stream.is_idle()? {},
+            WaitMode::Poll => {
+                while !lane.stream.is_idle()? {
+                    lane.prefetch();
+                }
+            }
             WaitMode::Spin | WaitMode::Yield | WaitMode::Block => lane.stream.synchronize()?,
             WaitMode::Flag => wait_for_flag(lane, sample.round)?,
             WaitMode::Event => wait_for_event(lane, sample)?,
@@ -157,6 +170,7 @@ impl Waiter {
     fn poll_then_delegate(&self, lane: &Lane) -> Result<(), Failure> {
         let began_ns = clock::now_ns();
         while !lane.stream.is_idle()? {
+            lane.prefetch();
             if let Some(deputy) = &self.deputy
                 && clock::between(began_ns, clock::now_ns()) >= BRIEFLY
             {
@@ -206,7 +220,9 @@ fn wait_for_event(lane: &Lane, &Sample { round, began_ns, .. }: &Sample) -> Resu
     {
         return broken("NOT_READY (600) for an incomplete event", Code::SUCCESS.to_string());
     }
-    while !lane.end.is_complete()? {}
+    while !lane.end.is_complete()? {
+        lane.prefetch();
+    }
 
     let device_ms = match lane.start.elapsed_ms(lane.end) {
         Err(error) if error.code == Code::NOT_READY => {
@@ -224,10 +240,21 @@ fn wait_for_event(lane: &Lane, &Sample { round, began_ns, .. }: &Sample) -> Resu
     Ok(())
 }
 
+/// Wakes the calling thread now and then. A timeout on each sleep would set a timer in every round.
+fn start_alarm() -> std::io::Result<Sender<()>> {
+    let (waiter, (keep_going, stopped)) = (thread::current(), mpsc::channel());
+    thread::Builder::new().name("alarm".into()).spawn(move || {
+        while stopped.recv_timeout(ERROR_CHECK) == Err(RecvTimeoutError::Timeout) {
+            waiter.unpark();
+        }
+    })?;
+    Ok(keep_going)
+}
+
 fn wait_for_callback(lane: &Lane) -> cuda::Result {
     let woken = || lane.wake_up.count.load(Acquire) >= lane.launches;
     while !woken() {
-        thread::park_timeout(ERROR_CHECK);
+        thread::park();
         if !woken() {
             // An idle stream does not end the wait: that would hide a lost wake-up.
             lane.stream.is_idle()?;

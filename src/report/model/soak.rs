@@ -94,6 +94,8 @@ pub struct SoakRun {
     /// The same for the rounds that took over 500 µs beyond their work, stalls or not.
     #[serde(default)]
     pub slow_causes: Vec<CauseTotal>,
+    /// Null unless kernels were kept from starting again and again.
+    pub contention: Option<Contention>,
     /// What NVML said. It is asked only after slow rounds, and may not load.
     pub neighbours: Option<Neighbours>,
     /// The 100 longest at most, longest first.
@@ -143,6 +145,13 @@ pub struct CauseTotal {
     pub count: u64,
     pub total_ms: f64,
     pub max_ms: f64,
+}
+
+/// The kernels that waited over 500 µs for the GPU, and not behind the run's own.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Contention {
+    pub rounds: u64,
+    pub total_ms: f64,
 }
 
 /// Where a round's time went. The four parts add up to its duration.
