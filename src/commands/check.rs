@@ -11,7 +11,7 @@ use crate::diagnose::environment::Environment;
 use crate::diagnose::{self, check, ending};
 use crate::probes::{latch, soak};
 use crate::report::model::{
-    Body, CheckMeasurements, CheckSettings, CommonSettings, DeviceResult, Finding, SoakRun,
+    Body, CheckMeasurements, CheckSettings, CommonSettings, Device, DeviceResult, Finding, SoakRun,
     Verdict, WaitMode,
 };
 use crate::selector::Selector;
@@ -49,11 +49,7 @@ pub fn run(args: &CheckArgs, global: &Global) -> anyhow::Result<u8> {
 impl<'a> Check<'a> {
     fn new(args: &'a CheckArgs) -> Self {
         let threshold = args.threshold;
-        let soak = |wait, time| soak::Plan {
-            max_stalls: check::TOLERATED_STALLS,
-            fail_fast: true,
-            ..soak::Plan::new(wait, soak::Length::Time(time), threshold)
-        };
+        let soak = |wait, time| soak::Plan::new(wait, soak::Length::Time(time), threshold);
         let soaks = [args.duration, SECOND_LOOK].map(|time| MODES.map(|wait| soak(wait, time)));
         let latch = latch::Plan {
             timeout: WATCHDOG_LIMIT.max(threshold * 2),
@@ -77,24 +73,30 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn result(&self, run: &Run) -> Option<DeviceResult> {
-        let findings =
-            [ending::findings(run, &self.environment), self.findings(run, &self.environment)];
-        let interrupted = matches!(run.ending, Some(Ending::Interrupted(_)));
+    fn judge(&self, run: &Run, soaks: &[SoakRun]) -> Vec<Finding> {
+        let mut parts = self.latch.findings(run, &self.environment);
+        for (soak, plan) in soaks.iter().zip(&self.soaks) {
+            parts.extend(diagnose::soak::findings(soak, plan));
+        }
+        let windows = run.log.latch_run();
+        check::findings(parts, &check::stalls(windows.as_ref(), soaks), self.args.threshold)
+    }
+
+    fn add(&self, run: &Run, device: &Device, to: &mut CheckMeasurements) {
         let (windows, soaks) = (run.log.latch_run(), run.log.soak_runs());
-        Some(DeviceResult {
-            device: run.log.device()?.uuid.clone(),
+        let findings = [ending::findings(run, &self.environment), self.judge(run, &soaks)];
+        let interrupted = matches!(run.ending, Some(Ending::Interrupted(_)));
+        to.results.push(DeviceResult {
+            device: device.uuid.clone(),
             verdict: Verdict::of(findings.iter().flatten(), interrupted, run.ending.is_none()),
             startup_ms: run.log.startup.map(units::to_millis),
             stall_count: check::stalls(windows.as_ref(), &soaks).iter().map(|s| s.count).sum(),
-        })
+        });
+        to.latch_runs.extend(windows);
+        let mut soaks = soaks.into_iter();
+        to.soak_runs.extend(soaks.by_ref().take(MODES.len()));
+        to.soak_runs.extend(soaks.filter(|second_look| second_look.stall_count > 0));
     }
-}
-
-/// A GPU's soaks, without the second looks that saw nothing.
-fn soak_runs(run: &Run) -> impl Iterator<Item = SoakRun> + use<> {
-    let runs = run.log.soak_runs().into_iter().enumerate();
-    runs.filter(|(position, run)| *position < MODES.len() || run.stall_count > 0).map(|kept| kept.1)
 }
 
 impl Probe for Check<'_> {
@@ -107,21 +109,18 @@ impl Probe for Check<'_> {
             deadline_s: self.args.deadline.as_ref().map(Duration::as_secs_f64),
             common,
         };
-        let measurements = CheckMeasurements {
-            results: runs.iter().filter_map(|run| self.result(run)).collect(),
-            latch_runs: runs.iter().filter_map(|run| run.log.latch_run()).collect(),
-            soak_runs: runs.iter().flat_map(soak_runs).collect(),
-        };
+        let mut measurements = CheckMeasurements::default();
+        for run in runs {
+            run.log
+                .device()
+                .into_iter()
+                .for_each(|device| self.add(run, device, &mut measurements));
+        }
         Body::Check { settings, measurements }
     }
 
-    fn findings(&self, run: &Run, environment: &Environment) -> Vec<Finding> {
-        let (windows, soaks) = (run.log.latch_run(), run.log.soak_runs());
-        let mut parts = self.latch.findings(run, environment);
-        for (soak, plan) in soaks.iter().zip(&self.soaks) {
-            parts.extend(diagnose::soak::findings(soak, plan));
-        }
-        check::findings(parts, &check::stalls(windows.as_ref(), &soaks), self.args.threshold)
+    fn findings(&self, run: &Run, _: &Environment) -> Vec<Finding> {
+        self.judge(run, &run.log.soak_runs())
     }
 
     fn overall_findings(&self, runs: &[Run], environment: &Environment) -> Vec<Finding> {

@@ -4,45 +4,61 @@ use std::time::Duration;
 
 use super::SUSPECT_THE_GPU;
 use super::environment::{Environment, VISIBLE_DEVICES};
-use crate::report::model::{Finding, Kind, LatchRun, Severity, SoakRun, name_of};
+use crate::report::model::{
+    Cause, Finding, Kind, LatchRun, Neighbours, Severity, SoakRun, name_of,
+};
 use crate::supervise::{Ending, Run, Stuck};
 use crate::units;
 use crate::worker::protocol::Failure;
 
 /// Any machine can stall once.
-pub const TOLERATED_STALLS: u64 = 1;
+const TOLERATED_STALLS: u64 = 1;
 
-/// The stalls of one call in one part of the check.
+/// The stalls of one cause in one part of the check.
 pub struct Stalls<'a> {
-    call: &'a str,
+    call: Option<&'a str>,
+    /// Where they came, and why.
     place: String,
     pub count: u64,
     worst_ms: f64,
+    /// Whether a busy host or another process is known to have caused them.
+    excused: bool,
 }
 
 pub fn stalls<'a>(windows: Option<&'a LatchRun>, soaks: &'a [SoakRun]) -> Vec<Stalls<'a>> {
     let in_windows = windows.into_iter().flat_map(|run| &run.stalls).map(|stall| Stalls {
-        call: &stall.call,
-        place: format!("in the latch window ({})", name_of(stall.cause).replace('-', " ")),
+        call: Some(&stall.call),
+        place: format!("the latch window ({})", name_of(stall.cause)),
         count: stall.count,
         worst_ms: stall.duration_ms,
+        excused: false,
     });
-    let in_soaks = soaks.iter().filter_map(|run| {
-        run.worst_stalls.first().map(|worst| Stalls {
-            call: &worst.call,
-            place: format!("in the {} wait", name_of(run.wait)),
-            count: run.stall_count,
-            worst_ms: worst.duration_ms,
+    let in_soaks = soaks.iter().flat_map(|run| {
+        run.stall_causes.iter().map(move |total| Stalls {
+            call: run.worst_stalls.iter().find(|s| s.cause == total.cause).map(|s| s.call.as_str()),
+            place: format!("the {} wait ({})", name_of(run.wait), name_of(total.cause)),
+            count: total.count,
+            worst_ms: total.max_ms,
+            excused: excuses(total.cause, run.neighbours.as_ref()),
         })
     });
     in_windows.chain(in_soaks).collect()
+}
+
+/// A sick GPU also starts its kernels late, so sharing is an excuse only if the other process was seen.
+fn excuses(cause: Cause, neighbours: Option<&Neighbours>) -> bool {
+    match cause {
+        Cause::HostDescheduled | Cause::CpuThrottled => true,
+        Cause::GpuShared => neighbours.is_some_and(|seen| seen.other_processes > 0),
+        _ => false,
+    }
 }
 
 /// Turns what the latch and each soak found on one GPU into that GPU's findings: its stalls are
 /// judged together, and a warning that several wait modes give is given once.
 pub fn findings(parts: Vec<Finding>, stalls: &[Stalls], threshold: Duration) -> Vec<Finding> {
     // The launch that blocks under such a variable is no stall of the GPU's.
-    let excused = parts.iter().any(|finding| {
+    let launches_block = parts.iter().any(|finding| {
         finding.evidence.get("cause").is_some_and(|cause| cause == "launch-blocking")
     });
     let mut findings: Vec<Finding> = Vec::new();
@@ -51,28 +67,44 @@ pub fn findings(parts: Vec<Finding>, stalls: &[Stalls], threshold: Duration) -> 
             findings.push(finding);
         }
     }
-    findings.extend(stall_finding(stalls, threshold).filter(|_| !excused));
+    if !launches_block {
+        findings.extend(
+            [false, true]
+                .map(|excused| stall_finding(stalls, excused, threshold))
+                .into_iter()
+                .flatten(),
+        );
+    }
     findings
 }
 
-fn stall_finding(stalls: &[Stalls], threshold: Duration) -> Option<Finding> {
-    let worst = stalls.iter().max_by(|a, b| a.worst_ms.total_cmp(&b.worst_ms))?;
-    let count: u64 = stalls.iter().map(|stalls| stalls.count).sum();
+fn stall_finding(stalls: &[Stalls], excused: bool, threshold: Duration) -> Option<Finding> {
+    let stalls = || stalls.iter().filter(|stalls| stalls.excused == excused);
+    let worst = stalls().max_by(|a, b| a.worst_ms.total_cmp(&b.worst_ms))?;
+    let count: u64 = stalls().map(|stalls| stalls.count).sum();
+    let (severity, remedy) = if excused {
+        (Severity::Warning, "The machine was busy, so this is not held against the GPU.")
+    } else if count > TOLERATED_STALLS {
+        (Severity::Error, "Run `gpu-streamdiag soak --wait all` on this GPU to learn more.")
+    } else {
+        (
+            Severity::Warning,
+            "It did not repeat. If this GPU keeps warning, run `gpu-streamdiag soak` on it.",
+        )
+    };
     let message =
         format!("{} of over {}", units::counted(count, "stall"), units::duration(threshold));
-    let evidence =
-        format!("{} took {} {}.", worst.call, units::millis(worst.worst_ms), worst.place);
-    let finding = if count > TOLERATED_STALLS {
-        Finding::error(Kind::Stall, message)
-            .detail(format!("At worst, {evidence}"))
-            .remedy("Run `gpu-streamdiag soak --wait all` on this GPU to learn the cause.")
-    } else {
-        Finding::warning(Kind::Stall, message)
-            .detail(evidence)
-            .detail("It did not repeat.")
-            .remedy("If this GPU keeps warning, run `gpu-streamdiag soak` on it.")
-    };
-    Some(finding.call(worst.call).evidence("count", count).evidence("blocked_ms", worst.worst_ms))
+    let call = worst.call.map(|call| format!("{call}, in ")).unwrap_or_default();
+    let finding = Finding::new(severity, Kind::Stall, message)
+        .detail(format!(
+            "The longest took {} in {call}{}.",
+            units::millis(worst.worst_ms),
+            worst.place
+        ))
+        .remedy(remedy)
+        .evidence("count", count)
+        .evidence("blocked_ms", worst.worst_ms);
+    Some(Finding { call: worst.call.map(str::to_owned), ..finding })
 }
 
 /// Nothing is missing until the driver has been asked, and has answered or refused.
@@ -124,9 +156,12 @@ pub fn overdue(stuck: Option<&Stuck>, hung: bool) -> Finding {
 mod tests {
     use super::*;
 
+    fn some(count: u64, excused: bool) -> Stalls<'static> {
+        Stalls { call: None, place: String::new(), count, worst_ms: 1.0, excused }
+    }
+
     fn judged(parts: Vec<Finding>, counts: &[u64]) -> Vec<(Kind, Severity)> {
-        let stalls = |&count| Stalls { call: "cuX", place: String::new(), count, worst_ms: 1.0 };
-        let stalls: Vec<_> = counts.iter().map(stalls).collect();
+        let stalls: Vec<_> = counts.iter().map(|&count| some(count, false)).collect();
         findings(parts, &stalls, Duration::ZERO).iter().map(|f| (f.kind, f.severity)).collect()
     }
 
@@ -137,6 +172,17 @@ mod tests {
         assert_eq!(judged(part(), &[1]), [(Kind::Stall, Severity::Warning)]);
         assert_eq!(judged(part(), &[2]), [(Kind::Stall, Severity::Error)]);
         assert_eq!(judged(part(), &[1, 1]), [(Kind::Stall, Severity::Error)]);
+    }
+
+    #[test]
+    fn stalls_that_a_busy_machine_explains_do_not_count() {
+        let found = findings(Vec::new(), &[some(1, false), some(9, true)], Duration::ZERO);
+        assert!(found.len() == 2 && found.iter().all(|f| f.severity == Severity::Warning));
+
+        let other = Neighbours { other_processes: 1, ..Neighbours::default() };
+        assert!(excuses(Cause::CpuThrottled, None) && excuses(Cause::GpuShared, Some(&other)));
+        assert!(!excuses(Cause::GpuShared, Some(&Neighbours::default())));
+        assert!(!excuses(Cause::Unknown, Some(&other)));
     }
 
     #[test]

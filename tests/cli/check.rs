@@ -90,6 +90,13 @@ fn a_stall_that_repeats_fails() {
 }
 
 #[test]
+fn a_busy_gpu_gets_one_warning() {
+    let report = report(&format!("{CHECK} --duration 200ms --simulate=gpu-shared"), 0);
+    let warnings = findings(&report, "warning");
+    assert_eq!(warnings.iter().filter(|finding| finding["kind"] == "gpu-shared").count(), 1);
+}
+
+#[test]
 fn blocking_launches_do_not_fail_the_gpu() {
     let report = report_of(tool("check --simulate").env("CUDA_LAUNCH_BLOCKING", "1"), 3);
     assert_eq!(only_error(&report)["evidence"]["cause"], "launch-blocking");

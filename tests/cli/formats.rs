@@ -108,6 +108,7 @@ fn the_page_draws_each_mode_and_each_stall_and_loads_nothing() {
     let all = Formats::of("soak -n 300 --wait poll,block --simulate=repeated-stall", 1);
     let runs = support::list(&all.json["measurements"]["runs"]);
     let stalls: usize = runs.iter().map(|run| support::list(&run["worst_stalls"]).len()).sum();
+    assert!(all.metric("soak_stalls_by_cause", &["poll", "driver-call"]) >= 1.0);
     assert_eq!(all.html.matches("<polyline").count(), 2);
     assert_eq!(all.html.matches("<circle").count(), stalls);
     for reference in ["src=", "href=", "url(", "@import", "<script", "://"] {

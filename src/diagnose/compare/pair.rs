@@ -8,7 +8,7 @@ use crate::report::model::{Change, Finding, Kind, Pair, Ratio, Verdict, name_of}
 use crate::units;
 
 /// The settings that change the work being timed. With others, times remain comparable.
-const WORKLOAD: [&str; 3] = ["work_us", "threads", "streams"];
+const WORKLOAD: [&str; 4] = ["work_us", "threads", "streams", "plant_us"];
 
 struct Comparison {
     pair: Pair,

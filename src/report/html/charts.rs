@@ -63,10 +63,14 @@ fn tail(run: &SoakRun) -> Vec<(f64, f64)> {
 fn stalls(report: &Report, runs: &[SoakRun]) -> Plot {
     let mut series: BTreeMap<String, Vec<(f64, f64)>> = BTreeMap::new();
     for run in runs {
-        let name = view::device_label(report, &run.device).unwrap_or(name_of(run.wait));
-        series.entry(name).or_default().extend(run.worst_stalls.iter().map(|stall| {
-            (stall.at.unix_seconds() - report.started_at.unix_seconds(), stall.duration_ms * 1e3)
-        }));
+        let place = view::device_label(report, &run.device).unwrap_or(name_of(run.wait));
+        for stall in &run.worst_stalls {
+            let points = series.entry(format!("{place}: {}", name_of(stall.cause))).or_default();
+            points.push((
+                stall.at.unix_seconds() - report.started_at.unix_seconds(),
+                stall.duration_ms * 1e3,
+            ));
+        }
     }
     let shown: usize = series.values().map(Vec::len).sum();
     let all = runs.iter().map(|run| run.stall_count).fold(0, u64::saturating_add);

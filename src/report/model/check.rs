@@ -17,7 +17,7 @@ pub struct CheckSettings {
     pub common: CommonSettings,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CheckMeasurements {
     /// One entry for each device.
     pub results: Vec<DeviceResult>,

@@ -12,6 +12,7 @@ const LATCH_CALL: Metric =
     ("latch_call_max_seconds", "The longest that a call took in the latch windows.");
 const ROUNDS: Metric = ("soak_rounds", "How many rounds were completed.");
 const SOAK_STALLS: Metric = ("soak_stalls", "How many rounds stalled.");
+const CAUSES: Metric = ("soak_stalls_by_cause", "How many rounds stalled for this cause.");
 const CPU: Metric = ("soak_cpu_ratio", "The processor time used, where 1 is one processor.");
 const LATENCY: Metric =
     ("soak_round_seconds", "A percentile of the time for a round, where 100 is the longest.");
@@ -64,6 +65,9 @@ fn soak(sheet: &mut Sheet, run: &SoakRun) {
     let [uuid, wait] = [("uuid", run.device.as_str()), ("wait", &wait)];
     sheet.add(ROUNDS, &[uuid, wait], run.iterations_completed);
     sheet.add(SOAK_STALLS, &[uuid, wait], run.stall_count);
+    for total in &run.stall_causes {
+        sheet.add(CAUSES, &[uuid, wait, ("cause", &name_of(total.cause))], total.count);
+    }
     sheet.set(CPU, &[uuid, wait], run.cpu_percent / 100.0);
     let Some(latency) = &run.latency else { return };
     for (percentile, micros) in [
