@@ -1,22 +1,22 @@
 """Times `compare` on made-up fleets with one planted outlier: time_compare.py BINARY [REPORT]
 
-Each fleet is copies of one saved check, with every median varied by a few percent. Exits 1 if the
-outlier is not the only one found, or if a target is missed. It needs GNU time.
+Each fleet is copies of one check, simulated unless REPORT is given, with every median varied by a
+few percent. Exits 1 if the outlier is not the only one found, or if a target is missed. It needs
+GNU time.
 """
 
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-TEMPLATE = Path(__file__).resolve().parents[2] / "tests/fixtures/check-h100.json"
 SIZES = [1_000, 3_000, 10_000]
-REPEATS = 3
+# The best of these counts, since other work on the machine only ever adds time.
+REPEATS = 5
 TARGET_S = 5.0
 # How much more each report may cost in the largest fleet than in the smallest.
 LINEAR_WITHIN = 1.5
@@ -63,7 +63,10 @@ def main() -> None:
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     binary = os.path.abspath(sys.argv[1])
-    template = Path(sys.argv[2] if len(sys.argv) == 3 else TEMPLATE).read_text()
+    if len(sys.argv) == 3:
+        template = Path(sys.argv[2]).read_text()
+    else:
+        template = subprocess.check_output([binary, "check", "--simulate", "--json"], text=True)
     results: dict[tuple[str, int], list[float]] = {}
     print("input     reports  seconds  peak MiB")
     for size in SIZES:
@@ -71,7 +74,7 @@ def main() -> None:
             slow = write_fleet(template, size, Path(folder))
             for name in ["files", "srun.log"]:
                 runs = [measure(binary, Path(folder, name), slow) for _ in range(REPEATS)]
-                seconds, mebibytes = map(statistics.median, zip(*runs, strict=True))
+                seconds, mebibytes = map(min, zip(*runs, strict=True))
                 results[name, size] = [seconds, mebibytes]
                 print(f"{name:8} {size:8,} {seconds:8.2f} {mebibytes:9.1f}", flush=True)
 

@@ -59,9 +59,10 @@ fn only_a_slowdown_beyond_the_tolerance_is_a_regression() {
 }
 
 #[test]
-fn a_figure_from_one_timing_is_shown_and_not_judged() {
+fn a_noisy_figure_is_shown_and_not_judged() {
     let before = check("n", 10.0);
-    let report = pair(&before, &with(&before, "/measurements/results/0/startup_ms", 9e3), "", 0);
+    let after = with(&before, "/measurements/soak_runs/0/latency/p50_us", 70.0);
+    let report = pair(&before, &with(&after, "/measurements/results/0/startup_ms", 9e3), "", 0);
     let ratio = &report["measurements"]["pair"]["ratios"][0];
     assert!(ratio["ratio"].as_f64() > Some(5.0) && ratio["regression"].is_null());
 }

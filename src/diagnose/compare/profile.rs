@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::report::model::{
     Body, CallResult, Finding, GpuIdentity, HazardResult, Kind, LatchRun, Member, Report, Severity,
-    SoakRun, Source, Verdict, name_of,
+    SoakRun, Source, Verdict, WaitMode, name_of,
 };
 
 /// What only chooses the GPUs, and so never makes two runs unlike.
@@ -156,7 +156,6 @@ impl Part {
         let windows = body.latch_runs().iter().find(|run| run.device == uuid);
         windows.into_iter().for_each(|run| self.add_windows(run));
         for run in body.soak_runs().iter().filter(|run| run.device == uuid) {
-            // A check is too short for a tail to mean anything.
             self.add_soak(run, matches!(body, Body::Soak { .. }));
         }
         match body {
@@ -181,14 +180,18 @@ impl Part {
         }
     }
 
-    fn add_soak(&mut self, run: &SoakRun, with_tail: bool) {
+    /// A check's soaks are too short for a tail, or to average out where the host's scheduler puts
+    /// a thread that sleeps.
+    fn add_soak(&mut self, run: &SoakRun, is_long: bool) {
         let Some(latency) = &run.latency else { return };
         let (wait, rounds) = (name_of(run.wait), run.iterations_completed);
-        self.add(&format!("{wait} p50"), latency.p50_us, rounds >= FEWEST_TIMINGS);
-        if with_tail && rounds / 100 >= FEWEST_BEYOND {
+        let sleeps = matches!(run.wait, WaitMode::Block | WaitMode::Callback);
+        let steady = rounds >= FEWEST_TIMINGS && (is_long || !sleeps);
+        self.add(&format!("{wait} p50"), latency.p50_us, steady);
+        if is_long && rounds / 100 >= FEWEST_BEYOND {
             self.add(&format!("{wait} p99"), latency.p99_us, true);
         }
-        if with_tail && rounds / 1000 >= FEWEST_BEYOND {
+        if is_long && rounds / 1000 >= FEWEST_BEYOND {
             self.add(&format!("{wait} p99.9"), latency.p99_9_us, false);
         }
     }
