@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 /// The folder under `src/` and the soname of each library.
-const LIBRARIES: &[(&str, &str)] = &[("sim", "libcuda.so.1")];
+const LIBRARIES: &[(&str, &str)] =
+    &[("sim", "libcuda.so.1"), ("shim", "libgpu-streamdiag-shim.so")];
 
 fn main() {
     for (name, soname) in LIBRARIES {
@@ -26,6 +27,7 @@ fn compile(name: &str, soname: &str) {
         .args(["--edition=2024", "--crate-type=cdylib", "--emit=link,dep-info"])
         .args(["--crate-name", name, "--target", &variable("TARGET")])
         .args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=symbols"])
+        .args(["--cfg=embedded", "-Cforce-unwind-tables"])
         .arg(format!("-Clink-arg=-Wl,-soname,{soname}"))
         // Calls within a library stay within it, whatever is preloaded.
         .arg("-Clink-arg=-Wl,-Bsymbolic")

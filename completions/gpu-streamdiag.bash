@@ -52,6 +52,9 @@ _gpu__streamdiag() {
             gpu__streamdiag,soak)
                 cmd="gpu__streamdiag__subcmd__soak"
                 ;;
+            gpu__streamdiag,watch)
+                cmd="gpu__streamdiag__subcmd__watch"
+                ;;
             gpu__streamdiag__subcmd__help,calls)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__calls"
                 ;;
@@ -88,6 +91,9 @@ _gpu__streamdiag() {
             gpu__streamdiag__subcmd__help,soak)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__soak"
                 ;;
+            gpu__streamdiag__subcmd__help,watch)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__watch"
+                ;;
             *)
                 ;;
         esac
@@ -95,7 +101,7 @@ _gpu__streamdiag() {
 
     case "${cmd}" in
         gpu__streamdiag)
-            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards info report compare schema completions man help"
+            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch info report compare schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -379,7 +385,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help)
-            opts="latch soak check calls hazards info report compare schema completions man help"
+            opts="latch soak check calls hazards watch info report compare schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -547,6 +553,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__soak)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__watch)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -882,6 +902,72 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__watch)
+            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --threshold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hang-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --init-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --error-exitcode)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --dump-signal)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --trace)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -64,6 +64,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "soak"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "report" -d 'Show a saved result again, in any format'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "compare" -d 'Show what changed between two saved results, or rank the outliers among many'
@@ -378,6 +379,52 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l threshold -d 'Report a call that blocks for this long, unless waiting is its purpose' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l hang-timeout -d 'Report a hang when a call, a callback or a wait has lasted this long [default: 60s]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l init-timeout -d 'The same for the driver\'s start-up [default: 60s, or the hang timeout if that is more]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l html -d 'Also save a self-contained web page' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l trace -d 'Also save the slow and the most recent calls, as a timeline for Perfetto' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with a fault' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+init-hang\t''
+lost-wakeup\t''
+late-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+gpu-shared\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-async-free\t''
+no-pools\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l kill-on-hang -d 'End the program and all its children on a hang or a long wait, and exit 124'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document to this file' -r -F
@@ -603,15 +650,16 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l js
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "report" -d 'Show a saved result again, in any format'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "compare" -d 'Show what changed between two saved results, or rank the outliers among many'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "schema" -d 'Print the JSON Schema of the reports'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "completions" -d 'Print the completion script for a shell'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "man" -d 'Print a man page'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards info report compare schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "report" -d 'Show a saved result again, in any format'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "compare" -d 'Show what changed between two saved results, or rank the outliers among many'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "schema" -d 'Print the JSON Schema of the reports'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "completions" -d 'Print the completion script for a shell'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "man" -d 'Print a man page'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

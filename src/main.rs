@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod cuda;
 mod diagnose;
+mod driver_file;
 mod names;
 mod observe;
 mod probes;
@@ -15,6 +16,7 @@ mod selector;
 mod simulation;
 mod supervise;
 mod units;
+mod watch;
 mod worker;
 
 use std::env;
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let result = match &arguments[..] {
         [role] if role == worker::ARGUMENT => worker::main().map(|()| 0),
+        [role] if role == watch::relay::WITNESS_ARGUMENT => watch::relay::witness().map(|()| 0),
         [role, library] if role == fork_after_init::ARGUMENT => {
             fork_after_init::child_main(&library.to_string_lossy()).map(|()| 0)
         }

@@ -12,7 +12,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 mod scenario;
 pub use scenario::Scenario;
 
-static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsim.so"));
+pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsim.so"));
 
 #[derive(Clone, Debug)]
 pub struct Simulation {

@@ -10,6 +10,7 @@ pub mod report;
 pub mod simulate;
 pub mod soak;
 pub mod values;
+pub mod watch;
 
 use std::path::PathBuf;
 
@@ -19,6 +20,7 @@ const AFTER_HELP: &str = "\
 Examples:
   gpu-streamdiag latch --timeout 10
   gpu-streamdiag soak --iterations 1000000
+  gpu-streamdiag watch -- python train.py
   gpu-streamdiag soak --simulate=stall -n 1000     (needs no GPU)
 
 Exit status:
@@ -68,6 +70,8 @@ pub enum Command {
     Calls(calls::CallsArgs),
     /// Reproduce the known causes of hangs, each with its cure
     Hazards(hazards::HazardsArgs),
+    /// Run your own program, and explain its stalls and hangs down to the line
+    Watch(watch::WatchArgs),
     /// Show the driver, the devices and the variables that affect them
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     Info(common::ProbeArgs),

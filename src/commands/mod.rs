@@ -13,6 +13,7 @@ mod report;
 mod session;
 mod soak;
 mod stamp;
+mod watch;
 
 use crate::cli::{Cli, Command};
 use crate::report::{output, schema};
@@ -25,6 +26,7 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Check(args) => check::run(&args, &global),
         Command::Calls(args) => calls::run(&args, &global),
         Command::Hazards(args) => hazards::run(&args, &global),
+        Command::Watch(args) => watch::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),
         Command::Report(args) => report::run(&args, &global),
         Command::Compare(args) => compare::run(&args, &global),

@@ -11,6 +11,7 @@ mod failure;
 pub mod hazards;
 pub mod latch;
 pub mod soak;
+pub mod watch;
 
 /// The remedy for a fault that lies in the driver or the hardware.
 const SUSPECT_THE_GPU: &str = "Look for Xid messages in the kernel log (dmesg), and run again. If it \

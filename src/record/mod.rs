@@ -6,8 +6,10 @@
 mod call;
 pub mod clock;
 mod in_flight;
+pub mod rank;
 mod ring;
 mod slot;
+pub mod watched;
 
 use std::fs::File;
 use std::io;
@@ -19,6 +21,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 pub use call::Call;
+use in_flight::InFlight;
 pub use ring::{HostCounters, Ring, Sample};
 pub use slot::{Awaited, Slot, ThreadView};
 

@@ -13,9 +13,8 @@ use anyhow::Context;
 use rustix::fs::{Access, AtFlags, CWD, OFlags, access, fcntl_setfl, linkat};
 use tempfile::TempPath;
 
-/// Where launchers put a process's rank, most specific first.
-pub const RANK_VARIABLES: [&str; 5] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+use crate::record::rank::RANK_VARIABLES;
+
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
 
@@ -156,5 +155,8 @@ fn expand(pattern: &Path) -> PathBuf {
 }
 
 fn rank() -> u32 {
-    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok()).unwrap_or(0)
+    RANK_VARIABLES
+        .iter()
+        .find_map(|name| env::var(name.to_str().ok()?).ok()?.trim().parse().ok())
+        .unwrap_or(0)
 }

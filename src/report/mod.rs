@@ -11,4 +11,5 @@ mod prometheus;
 pub mod saved;
 pub mod schema;
 pub mod text;
+mod trace;
 pub mod view;

@@ -10,7 +10,7 @@ use console::Term;
 pub use super::destination::{Destination, write_to_stream};
 use super::model::Report;
 use super::text::Page;
-use super::{brief, html, json, junit, prometheus, text};
+use super::{brief, html, json, junit, prometheus, text, trace};
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -20,6 +20,7 @@ pub enum Format {
     Junit,
     Prometheus,
     Html,
+    Trace,
 }
 
 impl Format {
@@ -35,6 +36,7 @@ impl Format {
             Self::Junit => junit::render(reports),
             Self::Prometheus => each(prometheus::render).concat(),
             Self::Html => html::render(reports),
+            Self::Trace => each(trace::render).concat(),
         }
     }
 }

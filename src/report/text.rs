@@ -5,7 +5,7 @@ use std::fmt::Write;
 use comfy_table::{CellAlignment, ContentArrangement, presets};
 use console::{Style, Term};
 
-use super::model::{Finding, Kind, Report, Severity, Verdict, name_of};
+use super::model::{Finding, Kind, Report, Severity, ThreadState, Verdict, name_of};
 use super::view::{self, Block, Table};
 use crate::units;
 
@@ -101,6 +101,16 @@ impl Page {
         );
         for text in [&finding.detail, &finding.remedy].into_iter().filter(|text| !text.is_empty()) {
             self.paragraph(INDENT, INDENT, text);
+        }
+        finding.threads.iter().for_each(|thread| self.thread(thread));
+    }
+
+    /// Its lines are not wrapped, so that a path stays whole.
+    pub fn thread(&mut self, thread: &ThreadState) {
+        self.gap();
+        for (index, line) in view::watch::thread_lines(thread).iter().enumerate() {
+            let style = if index == 0 { Style::new().bold() } else { Style::new() };
+            self.line(&format!("{INDENT}{}", self.styled(&plain(line), style)));
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ, c_int};
 use signal_hook::iterator::Signals;
 
-const INTERRUPTIONS: [c_int; 3] = [SIGINT, SIGTERM, SIGHUP];
+pub const INTERRUPTIONS: [c_int; 3] = [SIGINT, SIGTERM, SIGHUP];
 /// After this long, an interrupted run ends even if its output is blocked.
 const LAST_RESORT: Duration = Duration::from_secs(5);
 
@@ -35,7 +35,8 @@ pub fn catch() -> io::Result<()> {
     Ok(())
 }
 
-fn interrupt(signal: c_int) {
+/// Notes an interruption, and ends the process if it is still there after a while.
+pub fn interrupt(signal: c_int) {
     if RECEIVED.set(signal).is_ok() {
         thread::sleep(LAST_RESORT);
         signal_hook::low_level::exit(128 + signal);
@@ -72,7 +73,7 @@ pub fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-fn set_action(signal: c_int, action: libc::sighandler_t) {
+pub fn set_action(signal: c_int, action: libc::sighandler_t) {
     // SAFETY: the action is one of the two that run no code.
     unsafe { libc::signal(signal, action) };
 }

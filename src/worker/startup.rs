@@ -1,7 +1,5 @@
 //! Loading the driver, and finding the devices that were asked for.
 
-use std::fs;
-
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
@@ -28,15 +26,8 @@ pub fn survey(
     let path = cuda::load(library).map_err(|reason| Failure::NoLibrary { reason })?;
     let cuda_version = cuda::version();
     let dotted = |version: i32| format!("{}.{}", version / 1000, version % 1000 / 10);
-    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-    channel.send(&Message::Driver(Driver {
-        library: path.display().to_string(),
-        version: file_name.strip_prefix("libcuda.so.").filter(|v| v.len() > 3).map(str::to_owned),
-        kernel_module_version: fs::read_to_string("/sys/module/nvidia/version")
-            .ok()
-            .map(|v| v.trim().to_owned()),
-        cuda_version: cuda_version.ok().map(dotted),
-    }));
+    let driver = Driver { cuda_version: cuda_version.ok().map(dotted), ..Driver::at(&path) };
+    channel.send(&Message::Driver(driver));
     if let Ok(version @ ..OLDEST_CUDA) = cuda_version {
         return Err(Failure::OldDriver { version: dotted(version) });
     }

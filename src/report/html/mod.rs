@@ -63,6 +63,10 @@ fn finding(report: &Report, finding: &Finding) -> String {
     for text in [&finding.detail, &finding.remedy].into_iter().filter(|text| !text.is_empty()) {
         let _ = writeln!(html, "<p>{}</p>", escape(text));
     }
+    for thread in &finding.threads {
+        let lines: Vec<_> = view::watch::thread_lines(thread).iter().map(|l| escape(l)).collect();
+        let _ = writeln!(html, "<pre class=\"scroll\">{}</pre>", lines.join("\n"));
+    }
     html + "</section>\n"
 }
 

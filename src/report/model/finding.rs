@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ThreadState;
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: Kind,
@@ -24,6 +26,9 @@ pub struct Finding {
     /// The evidence, for scripts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub evidence: BTreeMap<String, serde_json::Value>,
+    /// The threads of a watched program that it concerns, the chief one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ThreadState>,
 }
 
 #[derive(
@@ -54,6 +59,9 @@ pub enum Kind {
     InvalidFree,
     HiddenSync,
     LongWait,
+    ContextChurn,
+    ForkedChild,
+    Incomplete,
     Environment,
     GpuShared,
     SlowRun,
@@ -78,6 +86,7 @@ impl Finding {
             call: None,
             device: None,
             evidence: BTreeMap::new(),
+            threads: Vec::new(),
         }
     }
 
@@ -109,6 +118,11 @@ impl Finding {
 
     pub fn call(self, call: impl ToString) -> Self {
         Self { call: Some(call.to_string()), ..self }
+    }
+
+    pub fn thread(mut self, thread: ThreadState) -> Self {
+        self.threads.push(thread);
+        self
     }
 
     pub fn evidence(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {

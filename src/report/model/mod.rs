@@ -12,6 +12,7 @@ mod machine;
 mod parts;
 mod soak;
 mod timestamp;
+mod watch;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +29,7 @@ pub use latency::*;
 pub use machine::*;
 pub use soak::*;
 pub use timestamp::Timestamp;
+pub use watch::*;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -69,6 +71,7 @@ pub enum Body {
     Info { settings: CommonSettings, measurements: InfoMeasurements },
     Latch { settings: LatchSettings, measurements: LatchMeasurements },
     Soak { settings: SoakSettings, measurements: SoakMeasurements },
+    Watch { settings: WatchSettings, measurements: WatchMeasurements },
 }
 
 impl Body {
@@ -81,6 +84,7 @@ impl Body {
             Self::Info { .. } => "info",
             Self::Latch { .. } => "latch",
             Self::Soak { .. } => "soak",
+            Self::Watch { .. } => "watch",
         }
     }
 }

@@ -24,11 +24,22 @@ const REPORTS: Metric = ("compare_reports", "How many reports were compared.");
 const OUTLIERS: Metric = ("compare_outliers", "How many GPUs were far slower than their group.");
 const EXCEPTIONS: Metric =
     ("compare_exceptions", "How many GPUs or runs did not pass, or behaved unlike their group.");
+const WATCHED_CALLS: Metric = ("watch_calls", "How often the watched program made a call.");
+const WATCHED_TOTAL: Metric = ("watch_call_seconds", "The time that the program spent in a call.");
+const WATCHED_MAX: Metric = ("watch_call_max_seconds", "The longest that one such call took.");
 
 pub fn add(sheet: &mut Sheet, body: &Body) {
     body.latch_runs().iter().for_each(|run| latch(sheet, run));
     body.soak_runs().iter().for_each(|run| soak(sheet, run));
     match body {
+        Body::Watch { measurements, .. } => {
+            for time in &measurements.calls {
+                let call = [("call", time.call.as_str())];
+                sheet.add(WATCHED_CALLS, &call, time.count);
+                sheet.set(WATCHED_TOTAL, &call, time.total_ms / 1e3);
+                sheet.set(WATCHED_MAX, &call, time.max_ms / 1e3);
+            }
+        }
         Body::Check { settings, .. } => {
             settings.expect_gpus.into_iter().for_each(|count| sheet.add(EXPECTED, &[], count));
         }

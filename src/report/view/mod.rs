@@ -9,6 +9,7 @@ mod hazards;
 mod latch;
 mod machine;
 mod soak;
+pub mod watch;
 
 use super::model::{Body, Finding, Kind, Report, Severity, Verdict};
 use crate::supervise::signals;
@@ -70,6 +71,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
         }
         Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
+        Body::Watch { settings, measurements } => watch::blocks(settings, measurements),
     };
     machine::in_short(report).into_iter().chain(measurements).collect()
 }
@@ -86,6 +88,7 @@ pub fn summary(report: &Report) -> String {
     parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
     parts.push(match &report.body {
         Body::Compare { measurements, .. } => units::counted(measurements.reports, "report"),
+        Body::Watch { measurements, .. } => watch::summary(measurements),
         Body::Check { measurements, .. } => check::summary(measurements),
         Body::Calls { measurements, .. } => calls::summary(&measurements.runs),
         Body::Hazards { measurements, .. } => hazards::summary(&measurements.runs),

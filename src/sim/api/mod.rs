@@ -5,6 +5,7 @@ mod device;
 mod event;
 mod graph;
 mod launch;
+mod lookup;
 mod memory;
 mod stream;
 

@@ -1,0 +1,86 @@
+//! The arguments of `watch`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueHint};
+use signal_hook::low_level::signal_name;
+
+use super::common::{OutputArgs, SHORTEST_THRESHOLD, SHORTEST_TIMEOUT, file};
+use super::values;
+use crate::watch::Limits;
+
+const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(60);
+
+const AFTER_HELP: &str = "\
+Examples:
+  gpu-streamdiag watch -- python train.py
+  gpu-streamdiag watch --hang-timeout 60 --kill-on-hang -o hang-%r.json -- pytest tests/
+
+The report goes to standard error. It cannot attach to a program that is already running.
+
+Exit status: the program's own, or
+  2      bad arguments
+  124    --kill-on-hang ended the program
+  125    watch itself failed
+  126    the program cannot be run
+  127    the program was not found";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct WatchArgs {
+    /// The program to run, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
+    pub program: Vec<OsString>,
+    /// Report a call that blocks for this long, unless waiting is its purpose
+    #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = values::duration_from(SHORTEST_THRESHOLD))]
+    threshold: Duration,
+    /// Report a hang when a call, a callback or a wait has lasted this long [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
+    hang_timeout: Option<Duration>,
+    /// The same for the driver's start-up [default: 60s, or the hang timeout if that is more]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
+    init_timeout: Option<Duration>,
+    /// End the program and all its children on a hang or a long wait, and exit 124
+    #[arg(long, requires = "hang_timeout")]
+    pub kill_on_hang: bool,
+    /// Exit with this status if the program exits 0 but there is an error finding
+    #[arg(long, value_name = "N", value_parser = exit_code)]
+    pub error_exitcode: Option<u8>,
+    /// Print every thread's state on this signal, such as USR2, and keep it from the program
+    #[arg(long, value_name = "SIG", value_parser = signal)]
+    pub dump_signal: Option<i32>,
+    #[command(flatten)]
+    pub output: OutputArgs,
+    /// Also save the slow and the most recent calls, as a timeline for Perfetto
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    pub trace: Option<PathBuf>,
+}
+
+impl WatchArgs {
+    pub fn limits(&self) -> Limits {
+        let hang = self.hang_timeout.unwrap_or(DEFAULT_HANG_TIMEOUT);
+        let init = self.init_timeout.unwrap_or(hang.max(DEFAULT_HANG_TIMEOUT));
+        Limits { threshold: self.threshold, hang, init }
+    }
+}
+
+fn exit_code(text: &str) -> Result<u8, String> {
+    values::count_in(1..=255)(text).map(|code| code as u8)
+}
+
+fn signal(text: &str) -> Result<i32, String> {
+    let text = text.trim().to_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let named =
+        (1..32).filter_map(|signal| Some((signal_name(signal)?.strip_prefix("SIG")?, signal)));
+    let signal = name.parse().or_else(|_| values::choose(name, named))?;
+    match signal {
+        libc::SIGKILL | libc::SIGSTOP => Err("that signal cannot be caught".into()),
+        libc::SIGCHLD | libc::SIGCONT => Err("watch needs that signal itself".into()),
+        1..32 => Ok(signal),
+        _ if (libc::SIGRTMIN()..=libc::SIGRTMAX()).contains(&signal) => Ok(signal),
+        _ => Err("no signal has that number".into()),
+    }
+}

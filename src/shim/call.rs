@@ -1,0 +1,185 @@
+//! The wrapper that every stub leads to.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::arch::{self, Arguments, Frame};
+use crate::attach::Place;
+use crate::binding::Binding;
+use crate::exports::Export;
+use crate::record::watched::wrapped::{Role, Stream};
+use crate::record::watched::{Note, Thread};
+use crate::record::{Call, clock};
+use crate::{callback, failure, lookup, polling};
+
+pub const SUCCESS: u32 = 0;
+/// What the toolkit's own stand-in returns when there is no driver behind it.
+const STUB_LIBRARY: u32 = 34;
+const LEGACY_STREAM: u64 = 1;
+const PER_THREAD_STREAM: u64 = 2;
+/// The index of the word of a `CUlaunchConfig` that holds the stream.
+const CONFIGURED_STREAM: usize = 4;
+
+/// # Safety
+/// Only a stub may call this, with its own binding.
+pub unsafe extern "C" fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 {
+    // SAFETY: a binding is static, and only an export's can lack an address.
+    let binding = unsafe {
+        let binding = Some(Binding((*bound).load(Relaxed))).filter(|bound| bound.address() != 0);
+        binding.or_else(|| (*bound.cast::<Export>()).resolve(frame.caller().pc as usize))
+    };
+    let Some((binding, call)) = binding.and_then(|binding| Some((binding, binding.call()?))) else {
+        return STUB_LIBRARY;
+    };
+    let mut arguments = frame.arguments();
+    // SAFETY: the arguments are those that the program meant for this very function.
+    unsafe {
+        if binding.is_callback() {
+            return callback::run(binding, call, &arguments);
+        }
+        if call.role() == Role::Lookup {
+            let code = arch::invoke(binding.address(), &arguments);
+            if code == SUCCESS {
+                lookup::after_get_proc_address(&arguments);
+            }
+            return code;
+        }
+        // A call within a call comes from the driver or from another tool, not from the program.
+        match Place::own().filter(|place| place.thread.call.since_ns().is_none()) {
+            Some(place) => noted(place, binding, call, &mut arguments, frame),
+            None => arch::invoke(binding.address(), &arguments),
+        }
+    }
+}
+
+/// # Safety
+/// The arguments must suit the function.
+#[inline]
+unsafe fn noted(
+    place: Place,
+    binding: Binding,
+    call: Call,
+    arguments: &mut Arguments,
+    frame: &Frame,
+) -> u32 {
+    let Place { header, process, thread } = place;
+    let role = call.role();
+    let mut note = Note { object: arguments[0], caller: frame.caller(), ..place.note(call) };
+    note.context = match call {
+        Call::CtxSynchronize if binding.version() > 1 && arguments[0] != 0 => arguments[0],
+        _ => current_context(thread).load(Relaxed),
+    };
+    // SAFETY: as the caller promises.
+    note.stream = unsafe { stream(binding, call, arguments, note.tid) };
+    note.began_ns = clock::now_ns();
+    if role.queues_work() && process.first_work_ns.load(Relaxed) == 0 {
+        process.first_work_ns.store(note.began_ns, Relaxed);
+    }
+    let queued = role == Role::Callback && callback::wrap(process, call, arguments, &mut note);
+
+    thread.call.enter(call, &note);
+    // SAFETY: as the caller promises.
+    note.code = unsafe { arch::invoke(binding.address(), arguments) };
+    note.ended_ns = clock::now_ns();
+
+    // SAFETY: the call has succeeded with these arguments.
+    let mut matters =
+        note.code == SUCCESS && unsafe { follow(thread, binding, call, arguments, &mut note) };
+    matters |= note.ended_ns - note.began_ns >= header.threshold_ns.load(Relaxed);
+    matters |= note.code != SUCCESS && (queued || role == Role::EndCapture);
+    thread.finish(call.number() as usize, &note);
+    polling::follow(place, call, &note);
+    if note.code != SUCCESS && failure::is_noteworthy(header, call, note.code) {
+        failure::report(place, &note);
+    } else if matters {
+        process.queue.push(&note);
+    }
+    thread.call.leave();
+    note.code
+}
+
+#[inline]
+fn current_context(thread: &Thread) -> &AtomicU64 {
+    &thread.contexts[thread.context_depth.load(Relaxed) as usize % thread.contexts.len()]
+}
+
+/// One number for each stream: zero is none, and each thread's default stream has its own.
+///
+/// # Safety
+/// The arguments must suit the call.
+#[inline]
+unsafe fn stream(binding: Binding, call: Call, arguments: &Arguments, tid: u32) -> u64 {
+    let handle = match call.stream() {
+        Stream::Nowhere => return 0,
+        Stream::Default => 0,
+        Stream::At(index) => arguments[usize::from(index)],
+        Stream::Configured if arguments[0] == 0 => return 0,
+        // SAFETY: the argument points to a launch configuration.
+        Stream::Configured => unsafe { *(arguments[0] as *const u64).add(CONFIGURED_STREAM) },
+    };
+    match handle {
+        0 if !binding.is_per_thread() => LEGACY_STREAM,
+        0 | PER_THREAD_STREAM => u64::from(tid) << 8 | PER_THREAD_STREAM,
+        _ => handle,
+    }
+}
+
+/// Notes what a successful call did, and says whether the supervisor keeps track of that.
+///
+/// # Safety
+/// The call must have succeeded with these arguments.
+#[inline]
+unsafe fn follow(
+    thread: &Thread,
+    binding: Binding,
+    call: Call,
+    arguments: &Arguments,
+    note: &mut Note,
+) -> bool {
+    // SAFETY: it is used for calls that have just written through their first argument.
+    let result = || unsafe { (arguments[0] as *const u64).as_ref().copied().unwrap_or(0) };
+    // The upper half of a register that holds an `int` is undefined.
+    let int = |index: usize| u64::from(arguments[index] as u32);
+    let depth = thread.context_depth.load(Relaxed);
+    let push = |context| {
+        thread.context_depth.store(depth.wrapping_add(1), Relaxed);
+        current_context(thread).store(context, Relaxed);
+    };
+    let pop = || {
+        current_context(thread).store(0, Relaxed);
+        thread.context_depth.store(depth.saturating_sub(1), Relaxed);
+    };
+
+    match call {
+        Call::Init => failure::on_init(),
+        Call::CtxSetCurrent if arguments[0] != 0 => {
+            current_context(thread).store(arguments[0], Relaxed);
+        }
+        Call::CtxSetCurrent | Call::CtxPopCurrent => pop(),
+        Call::CtxPushCurrent => push(arguments[0]),
+        Call::CtxCreate => {
+            let device = match binding.version() {
+                3 => 4,
+                4 => 3,
+                _ => 2,
+            };
+            (note.object, note.extra) = (result(), int(device));
+            push(note.object);
+        }
+        Call::CtxDestroy if arguments[0] == note.context => pop(),
+        Call::DevicePrimaryCtxRetain => (note.object, note.extra) = (result(), int(1)),
+        Call::DevicePrimaryCtxRelease | Call::DevicePrimaryCtxReset => note.extra = int(0),
+        Call::StreamBeginCapture => note.extra = int(1),
+        Call::StreamBeginCaptureToGraph => note.extra = int(5),
+        Call::MemHostRegister => note.extra = arguments[1],
+        Call::MemAllocPitch => {
+            (note.object, note.extra) = (result(), arguments[2].saturating_mul(arguments[3]));
+        }
+        _ if call.role() == Role::Allocate => (note.object, note.extra) = (result(), arguments[1]),
+        _ => {}
+    }
+    use Role::*;
+    matches!(
+        call.role(),
+        CreateContext | RetainContext | EndContext | Allocate | Free | BeginCapture | EndCapture
+    )
+}
