@@ -743,13 +743,17 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__report)
-            opts="-o -v -q -h --nth --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --nth --trace --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --nth)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --trace)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -468,6 +468,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s v
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l nth -d 'Take only this one of the file\'s reports, counting from 1' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l trace -d 'Also save the timeline of a report from `watch --trace`, for Perfetto' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s o -l output -d 'Also save the JSON document to this file' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F

@@ -12,6 +12,8 @@ from pathlib import Path
 
 # A 64-bit little-endian ELF header, of a shared object or a position-independent program.
 ELF = re.compile(rb"\x7fELF\x02\x01\x01.{9}\x03\x00", re.DOTALL)
+# The simulated driver, and the library that `watch` preloads.
+EMBEDDED = 2
 
 Version = tuple[int, ...]
 
@@ -47,8 +49,8 @@ def main() -> None:
     floors = [inspect(binary[header.start() :]) for header in ELF.finditer(binary)]
     for name, floor in floors:
         print(f"{name} needs glibc {floor}")
-    if len(floors) < 2:
-        sys.exit("no embedded library was found")
+    if len(floors) <= EMBEDDED:
+        sys.exit("an embedded library was not found")
     if any(parse(floor) > parse(limit) for _, floor in floors):
         sys.exit(f"that is newer than glibc {limit}")
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::common::OutputArgs;
+use super::common::{self, OutputArgs};
 use super::values;
 
 #[derive(Args)]
@@ -15,6 +15,9 @@ pub struct ReportArgs {
     /// Take only this one of the file's reports, counting from 1
     #[arg(long, value_name = "N", value_parser = values::positive_count)]
     pub nth: Option<u64>,
+    /// Also save the timeline of a report from `watch --trace`, for Perfetto
+    #[arg(long, value_name = "FILE", value_parser = common::file)]
+    pub trace: Option<PathBuf>,
     #[command(flatten)]
     pub output: OutputArgs,
 }

@@ -236,3 +236,20 @@ fn a_hazard_that_now_reproduces_is_a_regression() {
     );
     pair(&with(&after, status, "skipped"), &after, "", 0);
 }
+
+#[test]
+fn a_watched_program_that_gains_a_hidden_sync_has_regressed() {
+    let healthy = with(&fixture("watch-simulated"), "/verdict", "pass");
+    let blocked =
+        with(&with(&healthy, "/findings/0/kind", "hidden-sync"), "/findings/0/severity", "warning");
+    let blocked = with(&blocked, "/measurements/calls/0/call", "cuMemFree");
+    for (before, was) in [(&healthy, "not called"), (&blocked, "no hidden sync")] {
+        let before = with(before, "/findings", Value::Array(Vec::new()));
+        let report = pair(&before, &blocked, "", 1);
+        assert_eq!(
+            only_error(&report)["message"],
+            format!("cuMemFree: a hidden sync in place of {was}")
+        );
+        pair(&blocked, &before, "", 0);
+    }
+}

@@ -1,9 +1,13 @@
 //! Whatever a report holds stays text in every format.
 
+use std::collections::HashMap;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use crate::saved::{Scratch, fixture, fixtures, load, with};
-use crate::support::{SCHEMA, parse_report};
+use crate::support::{Running, SCHEMA, parse_report, tool};
 
 const HOSTILE: &str = "<b x='\">]]>&amp;\\\n\r\x1b[2J\u{9b}\u{202e}\u{ffff}\0é";
 const ALL_FILES: &str = "-o out.json --junit out.xml --prometheus out.prom --html out.html";
@@ -13,7 +17,7 @@ fn spoiled(report: &Value, replace: impl Fn(&Value) -> Option<Value>) -> Value {
     let mut pointers = vec![String::new()];
     let mut spoiled = report.clone();
     // Asking the schema about each of a long list's items would only be slow.
-    let mut allowed = std::collections::HashMap::new();
+    let mut allowed = HashMap::new();
     while let Some(pointer) = pointers.pop() {
         match report.pointer(&pointer).unwrap() {
             Value::Object(fields) => {
@@ -37,8 +41,7 @@ fn spoiled(report: &Value, replace: impl Fn(&Value) -> Option<Value>) -> Value {
 
 /// The fixtures, with every field that today's schema asks for.
 fn current_reports(scratch: &Scratch) -> Vec<Value> {
-    let current =
-        |path: &std::path::PathBuf| scratch.save("in", &load(path)).run("report in --json").json();
+    let current = |path: &PathBuf| scratch.save("in", &load(path)).run("report in --json").json();
     fixtures().iter().map(current).collect()
 }
 
@@ -49,10 +52,16 @@ fn expect_only_text(scratch: &Scratch, command: &str) -> String {
     assert!(matches!(tables.status.code(), Some(0 | 1 | 3)), "{tables:?}");
     let brief = scratch.run(&format!("{command} --brief")).stdout;
     assert!(brief.len() <= 80 && brief.lines().count() == 1, "{brief}");
+    expect_clean(scratch, &[&tables.stdout, &tables.stderr, &brief].map(String::as_str).concat());
+    tables.stdout
+}
 
+/// Checks what a command printed, and the files that it wrote.
+#[track_caller]
+fn expect_clean(scratch: &Scratch, printed: &str) {
     let [json, xml, metrics, html] =
         ["json", "xml", "prom", "html"].map(|end| scratch.read(&format!("out.{end}")));
-    for text in [&tables.stdout, &tables.stderr, &brief, &json, &xml, &metrics, &html] {
+    for text in [printed, &json, &xml, &metrics, &html] {
         let obeyed = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
         assert!(!text.contains(obeyed), "{text}");
     }
@@ -67,7 +76,6 @@ fn expect_only_text(scratch: &Scratch, command: &str) -> String {
         assert!(series.starts_with("gpu_streamdiag_") && value.parse::<f64>().is_ok(), "{line}");
         assert!(!series.contains(['<', '>', '\\']), "{line}");
     }
-    tables.stdout
 }
 
 #[test]
@@ -96,6 +104,21 @@ fn so_do_those_in_a_file_name_or_a_stray_line() {
     assert!(expect_only_text(&scratch, "compare all").contains("\\u{1b}[2J"));
     let outcome = scratch.write(&format!("bad/{name}.json"), HOSTILE).run("compare bad").expect(2);
     assert!(outcome.stderr.contains("\\u{1b}[2J") && !outcome.stderr.contains('\x1b'));
+}
+
+#[test]
+fn so_do_those_in_a_programs_name_and_arguments() {
+    let (scratch, name) = (Scratch::new(), HOSTILE.replace('\0', ""));
+    let program = scratch.0.path().join(&name);
+    symlink("/bin/sh", &program).unwrap();
+    for (program, status) in [(program.clone(), 0), (program.with_extension("absent"), 127)] {
+        let mut command = tool(&format!("watch --simulate {ALL_FILES} --"));
+        command.arg(program).args(["-c", ":", &name]).current_dir(&scratch.0);
+        let printed = Running::start(&mut command).finish().expect(status).stderr;
+        expect_clean(&scratch, &printed);
+        assert!(printed.contains("\\u{1b}[2J") && scratch.read("out.html").contains("&lt;b x="));
+        assert_eq!(parse_report(&scratch.read("out.json"))["settings"]["program"][3], name);
+    }
 }
 
 #[test]

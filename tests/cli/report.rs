@@ -185,3 +185,13 @@ fn a_field_from_a_later_release_is_no_obstacle() {
     report["measurements"]["added_later"] = json!({ "a": [1] });
     Scratch::new().save("later", &report).run("report later").expect(0);
 }
+
+#[test]
+fn a_saved_timeline_becomes_a_trace_and_a_chart() {
+    let scratch = Scratch::new();
+    scratch.save("watch", &fixture("watch-simulated")).save("soak", &fixture("soak-simulated"));
+    scratch.run("report watch --trace trace --html html").expect(1);
+    assert!(scratch.read("trace").contains("cuMemFree"));
+    assert_eq!(scratch.read("html").matches("<circle").count(), 2);
+    assert!(scratch.run("report soak --trace trace").expect(2).stderr.contains("no timeline"));
+}

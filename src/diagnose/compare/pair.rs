@@ -159,13 +159,15 @@ impl Comparison {
     fn behaviours(&mut self, before: &Part, after: &Part) {
         let mut worsened = Vec::new();
         for new in &after.behaviours {
-            let old = before.behaviours.iter().find(|old| old.name == new.name);
-            let Some(old) = old.filter(|old| old.value != new.value) else { continue };
-            let worse = (old.bad, new.bad) == (Some(false), Some(true));
-            self.change(after, &new.name, [old.value.clone(), new.value.clone()], worse);
-            worsened.extend(
-                worse.then(|| format!("{}: {} in place of {}", new.name, new.value, old.value)),
-            );
+            let listed = before.behaviours.iter().find(|old| old.name == new.name);
+            let unlisted =
+                before.unlisted.filter(|_| new.bad == Some(true)).map(|value| (value, Some(false)));
+            let old = listed.map(|old| (old.value.as_str(), old.bad)).or(unlisted);
+            let Some((old, was_bad)) = old.filter(|old| old.0 != new.value) else { continue };
+            let worse = (was_bad, new.bad) == (Some(false), Some(true));
+            self.change(after, &new.name, [old.into(), new.value.clone()], worse);
+            worsened
+                .extend(worse.then(|| format!("{}: {} in place of {old}", new.name, new.value)));
         }
         if let Some((first, rest)) = worsened.split_first() {
             let finding = regression(first.clone()).evidence("count", worsened.len());

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::report::model::{
-    Body, CallResult, Finding, GpuIdentity, HazardResult, Kind, LatchRun, Member, Report, Severity,
-    SoakRun, Source, Verdict, WaitMode, name_of,
+    Body, CallResult, CallTime, Finding, GpuIdentity, HazardResult, Kind, LatchRun, Member, Report,
+    Severity, SoakRun, Source, Verdict, WaitMode, name_of,
 };
 
 /// What only chooses the GPUs, and so never makes two runs unlike.
@@ -37,6 +37,8 @@ pub struct Part {
     pub shared: bool,
     pub figures: Vec<Figure>,
     pub behaviours: Vec<Behaviour>,
+    /// What a behaviour that is not listed amounts to, if that is known to be harmless.
+    pub unlisted: Option<&'static str>,
 }
 
 /// A time, where longer is worse.
@@ -90,7 +92,10 @@ impl Profile {
             driver_version: report.driver_version().map(str::to_owned),
             verdict: report.verdict,
         };
-        let run = Part::new(report.verdict_on_the_rest(), report.findings_on_the_rest());
+        let mut run = Part::new(report.verdict_on_the_rest(), report.findings_on_the_rest());
+        if let Body::Watch { measurements, .. } = &report.body {
+            run.add_program(&measurements.calls, &report.findings);
+        }
         Some(Self { source, settings, selection, run, gpus: gpus.collect() })
     }
 
@@ -140,6 +145,7 @@ impl Part {
             shared: findings.iter().any(|finding| finding.kind == Kind::GpuShared),
             figures: Vec::new(),
             behaviours: Vec::new(),
+            unlisted: None,
         }
     }
 
@@ -169,6 +175,19 @@ impl Part {
                 self.behaviours.extend(runs.flat_map(|run| &run.hazards).flat_map(of_hazard));
             }
             _ => {}
+        }
+    }
+
+    /// How long a program's calls take depends on its own work, so only their blocking is judged.
+    fn add_program(&mut self, calls: &[CallTime], findings: &[Finding]) {
+        self.unlisted = Some("not called");
+        for CallTime { call, count, total_ms, .. } in calls {
+            self.add(&format!("{call} mean"), total_ms * 1e3 / *count as f64, false);
+            let blocks = findings
+                .iter()
+                .any(|f| f.kind == Kind::HiddenSync && f.call.as_ref() == Some(call));
+            let value = if blocks { "a hidden sync" } else { "no hidden sync" }.into();
+            self.behaviours.push(Behaviour { name: call.clone(), value, bad: Some(blocks) });
         }
     }
 

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::plot::{Axis, Plot, Range, Series};
-use crate::report::model::{Report, SoakRun, name_of};
+use crate::report::model::{Body, Report, SoakRun, name_of};
 use crate::report::view;
 use crate::units;
+
+/// For each name, the seconds into the run and the microseconds that something took.
+type Dots = BTreeMap<String, Vec<(f64, f64)>>;
 
 pub fn all(report: &Report) -> impl Iterator<Item = String> {
     let section = |(title, plots): (&str, Vec<Plot>)| {
@@ -15,10 +18,13 @@ pub fn all(report: &Report) -> impl Iterator<Item = String> {
     };
     let runs = report.body.soak_runs();
     let calm = !runs.is_empty() && runs.iter().all(|run| run.stall_count == 0);
-    [("Latency tail", tails(report, runs)), ("Stalls over time", vec![stalls(report, runs)])]
-        .into_iter()
-        .filter_map(section)
-        .chain(calm.then(|| "<h2>Stalls over time</h2>\n<p>No round stalled.</p>\n".into()))
+    [
+        ("Latency tail", tails(report, runs)),
+        ("Stalls over time", vec![stalls(report, runs), slow_calls(report)]),
+    ]
+    .into_iter()
+    .filter_map(section)
+    .chain(calm.then(|| "<h2>Stalls over time</h2>\n<p>No round stalled.</p>\n".into()))
 }
 
 /// One plot with a line for each wait mode, or with several GPUs a plot for each mode.
@@ -61,7 +67,7 @@ fn tail(run: &SoakRun) -> Vec<(f64, f64)> {
 }
 
 fn stalls(report: &Report, runs: &[SoakRun]) -> Plot {
-    let mut series: BTreeMap<String, Vec<(f64, f64)>> = BTreeMap::new();
+    let mut series = Dots::new();
     for run in runs {
         let place = view::device_label(report, &run.device).unwrap_or(name_of(run.wait));
         for stall in &run.worst_stalls {
@@ -75,12 +81,30 @@ fn stalls(report: &Report, runs: &[SoakRun]) -> Plot {
     let shown: usize = series.values().map(Vec::len).sum();
     let all = runs.iter().map(|run| run.stall_count).fold(0, u64::saturating_add);
     let stalls = units::counted(all, "stall");
+    let caption =
+        if all > shown as u64 { format!("The longest {shown} of {stalls}") } else { stalls };
+    over_time(report, caption, series)
+}
+
+/// A watched program's calls have their times only in a report made with `--trace`.
+fn slow_calls(report: &Report) -> Plot {
+    let mut series = Dots::new();
+    if let Body::Watch { settings, measurements } = &report.body {
+        for span in
+            measurements.timeline.iter().filter(|s| s.duration_us > settings.threshold_ms * 1e3)
+        {
+            series
+                .entry(span.name.clone())
+                .or_default()
+                .push((span.start_us / 1e6, span.duration_us));
+        }
+    }
+    over_time(report, "Calls that passed the threshold".into(), series)
+}
+
+fn over_time(report: &Report, caption: String, series: Dots) -> Plot {
     Plot {
-        caption: if all > shown as u64 {
-            format!("The longest {shown} of {stalls}")
-        } else {
-            stalls
-        },
+        caption,
         x: Axis {
             title: "seconds since the run began",
             range: Range::UpTo(report.duration_s),
