@@ -28,6 +28,9 @@ _gpu__streamdiag() {
             gpu__streamdiag,completions)
                 cmd="gpu__streamdiag__subcmd__completions"
                 ;;
+            gpu__streamdiag,faults)
+                cmd="gpu__streamdiag__subcmd__faults"
+                ;;
             gpu__streamdiag,hazards)
                 cmd="gpu__streamdiag__subcmd__hazards"
                 ;;
@@ -67,6 +70,9 @@ _gpu__streamdiag() {
             gpu__streamdiag__subcmd__help,completions)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__completions"
                 ;;
+            gpu__streamdiag__subcmd__help,faults)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__faults"
+                ;;
             gpu__streamdiag__subcmd__help,hazards)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__hazards"
                 ;;
@@ -101,14 +107,14 @@ _gpu__streamdiag() {
 
     case "${cmd}" in
         gpu__streamdiag)
-            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch info report compare schema completions man help"
+            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch info report compare faults schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -166,7 +172,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -240,7 +246,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -286,7 +292,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -308,7 +314,29 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__faults)
+            opts="-v -q -h --json --simulate --simulate-gpus --verbose --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -370,7 +398,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -385,7 +413,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help)
-            opts="latch soak check calls hazards watch info report compare schema completions man help"
+            opts="latch soak check calls hazards watch info report compare faults schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -441,6 +469,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__completions)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__faults)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -624,7 +666,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -702,7 +744,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -728,7 +770,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -778,7 +820,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -800,7 +842,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -910,7 +952,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -976,7 +1018,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)

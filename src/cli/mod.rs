@@ -81,6 +81,8 @@ pub enum Command {
     Report(report::ReportArgs),
     /// Show what changed between two saved results, or rank the outliers among many
     Compare(compare::CompareArgs),
+    /// List what --simulate=FAULT can inject
+    Faults,
     /// Print the JSON Schema of the reports
     Schema,
     /// Print the completion script for a shell

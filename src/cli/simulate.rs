@@ -14,9 +14,9 @@ const MOST_GPUS: u64 = 64;
 
 #[derive(Args)]
 pub struct SimulateArgs {
-    /// Use the built-in simulated driver and no GPU, optionally with a fault
+    /// Use the built-in simulated driver and no GPU, optionally with one of the `faults`
     #[arg(long, global = true, value_name = "FAULT", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = HEALTHY, value_parser = parser(), hide_possible_values = true, long_help = long_help())]
+    #[arg(default_missing_value = HEALTHY, value_parser = parser(), hide_possible_values = true)]
     simulate: Option<Request>,
     /// Simulate this many GPUs; a fault strikes the last one
     #[arg(long, global = true, value_name = "N", value_parser = values::count_in(1..=MOST_GPUS))]
@@ -42,11 +42,6 @@ fn parser() -> Listed<Request> {
         })
     };
     Listed { parse, choices: choices().map(|choice| PossibleValue::new(choice.0)).collect() }
-}
-
-fn long_help() -> String {
-    let faults = Scenario::ALL.iter().map(|(_, name, help)| format!("\n  {name:<16} {help}"));
-    "Use the built-in simulated driver and no GPU, optionally with a fault. FAULT@N strikes at the Nth launch.\n".to_owned() + &faults.collect::<String>()
 }
 
 /// What a command does on each GPU, as far as faults are concerned.
@@ -120,6 +115,10 @@ fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'st
         PromptFree | SlowFree | WaitingAsyncFree => {
             (exercises.frees, "a free: latch --call mem-free, or calls")
         }
+        SlowRelease => (
+            exercises.records_under_latch && !exercises.tolerates_slowness,
+            "a timed latch window: latch",
+        ),
         WaitingRecord => {
             (exercises.records_under_latch, "an event recorded behind a latch: latch, or calls")
         }

@@ -8,6 +8,7 @@ use crate::report::model::SCHEMA_VERSION;
 use crate::report::output;
 use crate::report::text::Page;
 use crate::report::view::Block;
+use crate::simulation::Scenario;
 
 /// Prints `blocks`, or with `--json` a document that has `entries` under `key`.
 pub fn print(
@@ -24,4 +25,14 @@ pub fn print(
         page.finish()
     };
     output::print(&text).map(|()| 0)
+}
+
+pub fn faults(global: &Global) -> anyhow::Result<u8> {
+    let entries: Vec<_> = Scenario::ALL
+        .iter()
+        .map(|(_, name, effect)| serde_json::json!({ "name": name, "effect": effect }))
+        .collect();
+    let rows = Scenario::ALL.iter().map(|&(_, name, effect)| [name.into(), effect.into()]);
+    let hint = Block::Line("--simulate=FAULT@N makes a fault strike at the Nth launch.".into());
+    print(global, "faults", &entries, &[Block::table(["fault", "effect"], rows), hint])
 }

@@ -30,6 +30,7 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Info(args) => info::run(&args, &global),
         Command::Report(args) => report::run(&args, &global),
         Command::Compare(args) => compare::run(&args, &global),
+        Command::Faults => listing::faults(&global),
         Command::Schema => output::print(&schema::render()).map(|()| 0),
         Command::Completions { shell } => manual::completions(shell).map(|()| 0),
         Command::Man { command, dir } => {

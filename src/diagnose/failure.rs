@@ -57,6 +57,10 @@ pub fn finding(failure: &Failure, log: &Log, environment: &Environment) -> Findi
                 setup_error(*error, log, environment).unwrap_or_else(|| device_error(*error));
             finding.call(error.call).evidence("code", error.code.0)
         }
+        Failure::AlwaysSuspended => {
+            Finding::setup("suspended", "every latch window was interrupted by a suspension")
+                .remedy("Run it without whatever keeps stopping and resuming it, such as cpulimit.")
+        }
         Failure::LaunchWaits if environment::launches_block(environment) => {
             environment::launch_blocking_finding()
         }

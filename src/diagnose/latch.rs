@@ -30,6 +30,7 @@ pub fn findings(
 
     let mut findings: Vec<_> = run.stalls.iter().map(stall).collect();
     findings.extend(violations(&run.contract));
+    findings.extend(late_start(run, plan));
     findings.extend(run.unsupported.iter().map(|case| unsupported(case)));
 
     let inconclusive = run.contract.iter().any(|check| check.status == CheckStatus::Inconclusive);
@@ -55,6 +56,19 @@ pub fn findings(
         );
     }
     findings
+}
+
+/// No host call blocks while the GPU takes its time to start the latch, so it is only a warning.
+fn late_start(run: &LatchRun, plan: &Plan) -> Option<Finding> {
+    let launch = run.host_calls.iter().find(|call| call.step == LAUNCH)?;
+    let waited_us = run.start_latency.as_ref()?.max_us - launch.max_us;
+    (waited_us > units::to_micros(plan.threshold)).then(|| {
+        Finding::warning(
+            Kind::LongWait,
+            format!("the latch took {} to start", units::micros(waited_us)),
+        )
+        .remedy("Look for a shared GPU or an overloaded host. `soak` tells the two apart.")
+    })
 }
 
 pub fn unsupported(case: &str) -> Finding {

@@ -18,6 +18,8 @@ use crate::worker::protocol::{Failure, Message};
 const SHORTEST_HOLD: Duration = Duration::from_millis(2);
 /// How often a window is tried again when it ends before it has shown anything.
 const RETRIES: u32 = 2;
+/// A tool such as cpulimit could otherwise spoil windows for ever.
+const MOST_SUSPENSIONS: u32 = 20;
 pub const LAUNCH: &str = "launch the latch";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -187,11 +189,12 @@ impl Experiment {
 
     /// Runs one window, and runs it again if a suspension fell into it.
     fn window(&mut self, cases: &[&'static Case], patience: Patience) -> Result<Seen, Failure> {
-        loop {
+        for _ in 0..MOST_SUSPENSIONS {
             if let Some(seen) = self.try_window(cases, patience)? {
                 return Ok(seen);
             }
         }
+        Err(Failure::AlwaysSuspended)
     }
 
     fn try_window(
@@ -232,7 +235,11 @@ impl Experiment {
         thread::sleep(SHORTEST_HOLD.min(patience.timeout / 2));
         let last_held_ns = Some(clock::now_ns()).filter(|_| window.is_held());
         let release_latency = window.release()?;
-        notes.time("synchronize, released", Call::StreamSynchronize, || stream.synchronize())?;
+        let (synchronized, mut timing) = window.time(|| stream.synchronize());
+        synchronized?;
+        // A kernel that is slow to let go would have blocked this call, had it been made at once.
+        timing.duration += last_held_ns.map_or(Duration::ZERO, |_| release_latency);
+        notes.add("release and synchronize", Call::StreamSynchronize, timing);
         let at_most = clock::between(first_ns, clock::now_ns());
         let at_least = clock::between(window.started_ns, last_held_ns.unwrap_or(0));
 

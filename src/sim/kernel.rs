@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use crate::code::{self, Code};
+use crate::config::CONFIG;
 use crate::scenario::Scenario;
 
 /// Word offsets in `LatchCell`.
@@ -89,6 +90,10 @@ impl Kernel {
         } else {
             (TICKET, self.ticket, time_is_up)
         };
+        if over && fault == Some(Scenario::SlowRelease) {
+            (self.fault, self.not_before) = (None, Some(Instant::now() + CONFIG.stall));
+            return Progress::Running;
+        }
         if !over || fault == Some(Scenario::GpuHang) {
             return Progress::Running;
         }

@@ -30,6 +30,7 @@ scenarios! {
     Hang "hang" "a call never returns",
     GpuHang "gpu-hang" "a kernel never finishes",
     NoStart "no-start" "a kernel never starts",
+    SlowRelease "slow-release" "a latch lets go long after its release",
     InitHang "init-hang" "the driver's start-up never ends",
     LostWakeup "lost-wakeup" "a host function never runs",
     LateWakeup "late-wakeup" "a host function runs late",

@@ -107,6 +107,8 @@ pub enum Failure {
     Driver(cuda::Error),
     /// The launch of a latch waits for it, so no stream can be held.
     LaunchWaits,
+    /// No latch window passed without a suspension.
+    AlwaysSuspended,
     /// The driver said that a kernel was complete, but its result was not there.
     StaleResult {
         expected: u64,

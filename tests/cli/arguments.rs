@@ -1,6 +1,6 @@
 //! Bad arguments, and the generated documentation.
 
-use crate::support::{report, run};
+use crate::support::{list, report, run};
 
 #[test]
 fn a_bad_argument_exits_2_and_names_the_cause() {
@@ -43,6 +43,18 @@ fn values_are_read_as_people_write_them() {
         (&settings["work_us"], &settings["threshold_ms"], &settings["hang_timeout_s"]),
         (&5.0.into(), &60_000.0.into(), &90.0.into())
     );
+}
+
+#[test]
+fn every_fault_is_listed_and_has_its_place_in_the_docs() {
+    let listed: serde_json::Value =
+        serde_json::from_str(&run("faults --json").expect(0).stdout).unwrap();
+    let names: Vec<_> =
+        list(&listed["faults"]).iter().map(|fault| fault["name"].as_str().unwrap()).collect();
+    assert!(names.contains(&"lost-wakeup"));
+    for name in names {
+        assert!(include_str!("../../docs/simulator.md").contains(&format!("`{name}`")), "{name}");
+    }
 }
 
 #[test]

@@ -137,3 +137,19 @@ fn a_display_watchdog_caps_the_latch_and_the_report_says_so() {
         findings(&report, "warning")[0]["message"].as_str().unwrap().contains("capped at 1.00 s")
     );
 }
+
+#[test]
+fn a_latch_that_starts_late_gets_a_warning() {
+    // The simulated neighbour's turn lasts 2.4 ms. At this threshold a busy host may add stalls.
+    let late = |_| {
+        let report = run("latch --simulate=gpu-shared --threshold 1ms --json").json();
+        findings(&report, "warning").iter().any(|finding| finding["kind"] == "long-wait")
+    };
+    assert!((0..20).any(late));
+}
+
+#[test]
+fn a_kernel_that_is_slow_to_let_go_is_a_stall() {
+    let report = report("latch --simulate=slow-release --threshold 300ms", 1);
+    assert_eq!(stall_of(&report, "cuStreamSynchronize")["evidence"]["cause"], "slow");
+}
