@@ -94,6 +94,7 @@ calls! {
     DevicePrimaryCtxRelease,
     DevicePrimaryCtxReset,
     CtxDetach,
+    CtxGetCurrent,
     CtxSetSharedMemConfig,
     CtxEnablePeerAccess,
     CtxDisablePeerAccess,

@@ -3,15 +3,15 @@
 //! No wrapped call takes a floating-point argument, or more than [`WORDS`] words. So one wrapper
 //! that passes that many words on has the right signature for every version of every call.
 
-use std::arch::naked_asm;
+use std::arch::{asm, global_asm, naked_asm};
 use std::ffi::c_long;
 
 use crate::binding::{POOL, POOL_SIZE};
+use crate::local::Local;
 use crate::record::watched::Registers;
 use crate::{call, lookup};
 
 pub const WORDS: usize = 14;
-pub type Arguments = [u64; WORDS];
 /// The size of each stub in [`thunks`].
 pub const THUNK_BYTES: usize = 12;
 
@@ -20,41 +20,99 @@ const IN_REGISTERS: usize = if X86 { 6 } else { 8 };
 pub const SYS_GETTID: c_long = if X86 { 186 } else { 178 };
 pub const OLDEST_GLIBC: &std::ffi::CStr = if X86 { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
 
-/// The stack as [`enter`] leaves it, up into its caller's frame.
+/// The stack as [`enter`] leaves it: the arguments that came in registers, the frame pointer, the
+/// return address, and the arguments that came on the stack. An index is that of an argument.
 #[repr(C)]
-pub struct Frame {
-    in_registers: [u64; IN_REGISTERS],
-    fp: u64,
-    return_address: u64,
-    on_stack: [u64; WORDS - IN_REGISTERS],
+pub struct Frame([u64; WORDS + 2]);
+
+impl std::ops::Index<usize> for Frame {
+    type Output = u64;
+
+    #[inline(always)]
+    fn index(&self, index: usize) -> &u64 {
+        &self.0[if index < IN_REGISTERS { index } else { index + 2 } % self.0.len()]
+    }
 }
 
 impl Frame {
-    #[inline]
-    pub fn arguments(&self) -> Arguments {
-        std::array::from_fn(|index| match index.checked_sub(IN_REGISTERS) {
-            None => self.in_registers[index],
-            Some(index) => self.on_stack[index],
-        })
+    #[inline(always)]
+    pub fn caller(&self) -> Registers {
+        let sp = &raw const self[IN_REGISTERS] as u64;
+        Registers { pc: self.0[IN_REGISTERS + 1], sp, fp: self.0[IN_REGISTERS] }
     }
 
-    #[inline]
-    pub fn caller(&self) -> Registers {
-        Registers { pc: self.return_address, sp: self.on_stack.as_ptr() as u64, fp: self.fp }
+    /// Calls `function` with these arguments, but for the second.
+    ///
+    /// # Safety
+    /// `function` must be a C function that they suit.
+    #[inline(always)]
+    pub unsafe fn invoke_with(&self, function: usize, second: u64) -> u32 {
+        type W = u64;
+        type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
+        // Read one by one, as they were written: a wider load would wait for the stores.
+        // SAFETY: it is a reference.
+        let w = |index| unsafe { (&raw const self[index]).read_volatile() };
+        // SAFETY: a C function ignores the arguments beyond its own.
+        unsafe {
+            let function = std::mem::transmute::<usize, Function>(function);
+            function(
+                w(0),
+                second,
+                w(2),
+                w(3),
+                w(4),
+                w(5),
+                w(6),
+                w(7),
+                w(8),
+                w(9),
+                w(10),
+                w(11),
+                w(12),
+                w(13),
+            )
+        }
+    }
+
+    /// # Safety
+    /// `function` must be a C function that the arguments suit.
+    #[inline(always)]
+    pub unsafe fn invoke(&self, function: usize) -> u32 {
+        // SAFETY: as the caller promises.
+        unsafe { self.invoke_with(function, self[1]) }
     }
 }
 
-/// # Safety
-/// `function` must be a C function that these arguments suit.
-#[inline]
-pub unsafe fn invoke(function: usize, arguments: &Arguments) -> u32 {
-    type W = u64;
-    type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
-    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = *arguments;
-    // SAFETY: a C function ignores the arguments beyond its own.
+// Without the standard library, stable Rust has no thread-local variables.
+global_asm!(
+    ".pushsection .tbss, \"awT\", %nobits",
+    ".globl streamdiag_local; .hidden streamdiag_local; .balign 16",
+    "streamdiag_local: .zero {size}",
+    ".popsection",
+    size = const size_of::<Local>(),
+);
+
+#[inline(always)]
+pub fn thread_storage() -> *const u8 {
+    let address;
+    // SAFETY: this is the initial-exec access to the variable above.
     unsafe {
-        std::mem::transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "mov {0}, [rip + streamdiag_local@GOTTPOFF]; add {0}, fs:0",
+            out(reg) address,
+            options(pure, nomem, nostack),
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "adrp {0}, :gottprel:streamdiag_local; ldr {0}, [{0}, :gottprel_lo12:streamdiag_local]",
+            "mrs {1}, tpidr_el0; add {0}, {0}, {1}",
+            out(reg) address,
+            out(reg) _,
+            options(pure, nomem, nostack),
+        );
     }
+    address
 }
 
 /// The instructions that enter the wrapper with the binding at `{binding} + $offset`.

@@ -5,9 +5,10 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
+use crate::local::Local;
 use crate::record::rank::RANK_VARIABLES;
 use crate::record::watched::{
-    self, Header, Note, PROCESSES, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
+    self, Header, PROCESSES, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
 };
 use crate::{arch, failure, sys};
 
@@ -16,7 +17,7 @@ const NO_KEY: u32 = u32::MAX;
 static HEADER: AtomicPtr<Header> = AtomicPtr::new(ptr::null_mut());
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 static GAVE_UP: AtomicBool = AtomicBool::new(false);
-/// Under this key each thread keeps the address of its slot.
+/// Under this key each thread keeps the address of its slot, to free it when it ends.
 static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 
 /// Where the calling thread writes.
@@ -27,26 +28,20 @@ pub struct Place {
     pub thread: &'static Thread,
 }
 
-impl Place {
-    #[inline]
-    pub fn own() -> Option<Self> {
-        let process = process().or_else(|| sys::keeping_errno(attach))?;
-        // SAFETY: the header was stored before the process, and the key holds null or a slot.
-        // Neither is ever unmapped.
-        let (header, thread) = unsafe {
-            let thread = sys::pthread_getspecific(KEY.load(Relaxed)).cast::<Thread>().as_ref();
-            (&*HEADER.load(Relaxed), thread)
-        };
-        let thread = thread.or_else(|| sys::keeping_errno(|| claim_slot(process)))?;
-        Some(Self { header, process, thread })
-    }
-
-    /// A note that says who makes `call`.
-    #[inline]
-    pub fn note(&self, call: crate::record::Call) -> Note {
-        let (tid, pthread) = (self.thread.tid.load(Relaxed), sys::pthread_self());
-        Note { call: call.number(), tid, pthread, ..Note::default() }
-    }
+/// Finds the calling thread a place, and its process an area if it has none yet.
+#[cold]
+pub fn claim(local: &Local) -> Option<Place> {
+    let process = process().or_else(|| sys::keeping_errno(attach))?;
+    // SAFETY: the header was stored before the process, and is never unmapped.
+    let header = unsafe { &*HEADER.load(Relaxed) };
+    let thread = sys::keeping_errno(|| claim_slot(process))?;
+    local.tid.set(thread.tid.load(Relaxed));
+    local.pthread.set(sys::pthread_self());
+    local.threshold_ns.set(header.threshold_ns.load(Relaxed));
+    local.has_worked.set(false);
+    local.context.set(0);
+    local.place.set(Some(Place { header, process, thread }));
+    local.place.get()
 }
 
 #[inline]
@@ -66,6 +61,7 @@ pub extern "C" fn on_fork() {
     if !PROCESS.swap(ptr::null_mut(), Relaxed).is_null() {
         sys::pthread_setspecific(KEY.load(Relaxed), ptr::null());
     }
+    Local::own().place.set(None);
     failure::on_fork();
 }
 
@@ -171,5 +167,6 @@ extern "C" fn on_thread_exit(slot: *const c_void) {
     }
     thread.context_depth.store(0, Relaxed);
     thread.contexts[0].store(0, Relaxed);
+    Local::own().place.set(None);
     thread.tid.store(0, Release);
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::arch;
 use crate::record::Call;
+use crate::record::watched::wrapped::Role;
 
 pub const POOL_SIZE: usize = 4096;
 /// A search gives up after this many places, so that a full pool stays cheap.
@@ -23,11 +24,18 @@ pub struct Binding(pub u64);
 impl Binding {
     const PER_THREAD: u64 = 1 << 12;
     const CALLBACK: u64 = 1 << 13;
+    const PLAIN: u64 = 1 << 14;
 
     /// A driver function that has no address yet. `version` is the number in its `_v` suffix.
     pub const fn driver(call: Call, version: u8, per_thread: bool) -> Self {
         let per_thread = if per_thread { Self::PER_THREAD } else { 0 };
-        Self(call.number() as u64 | (version as u64) << 8 | per_thread)
+        use Role::*;
+        let plain = match call.role() {
+            _ if matches!(call, Call::CtxSynchronize) => 0,
+            Launch | Copy | CopyAsync | Enqueue | Wait | Query | Other => Self::PLAIN,
+            _ => 0,
+        };
+        Self(call.number() as u64 | (version as u64) << 8 | per_thread | plain)
     }
 
     /// A function of the program's, which `call` was given.
@@ -53,6 +61,11 @@ impl Binding {
 
     pub fn is_per_thread(self) -> bool {
         self.0 & Self::PER_THREAD != 0
+    }
+
+    /// Whether it is one of the frequent calls, whose arguments and results need no following.
+    pub fn is_plain(self) -> bool {
+        self.0 & Self::PLAIN != 0
     }
 
     pub fn is_callback(self) -> bool {

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::arch::{self, Arguments, Frame};
+use crate::arch::Frame;
 use crate::attach::Place;
 use crate::binding::Binding;
 use crate::exports::Export;
+use crate::local::Local;
+use crate::record::Call;
 use crate::record::watched::wrapped::{Role, Stream};
 use crate::record::watched::{Note, Thread};
-use crate::record::{Call, clock};
 use crate::{callback, failure, lookup, polling};
 
 pub const SUCCESS: u32 = 0;
@@ -22,6 +23,27 @@ const CONFIGURED_STREAM: usize = 4;
 /// # Safety
 /// Only a stub may call this, with its own binding.
 pub unsafe extern "C" fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 {
+    // SAFETY: a binding is static.
+    let (binding, local) = (Binding(unsafe { (*bound).load(Relaxed) }), Local::own());
+    if binding.is_plain()
+        && binding.address() != 0
+        && let Some((place, call)) = local.place.get().zip(binding.call())
+        && place.thread.call.since_ns().is_none()
+    {
+        // SAFETY: the arguments are those that the program meant for this very function.
+        return unsafe { noted::<true>(local, place, binding, call, frame) };
+    }
+    // SAFETY: as the caller promises.
+    unsafe { any_call(bound, frame) }
+}
+
+/// Kept apart, so that a launch runs through little code.
+///
+/// # Safety
+/// As for [`wrapper`].
+#[cold]
+#[inline(never)]
+unsafe fn any_call(bound: *const AtomicU64, frame: &Frame) -> u32 {
     // SAFETY: a binding is static, and only an export's can lack an address.
     let binding = unsafe {
         let binding = Some(Binding((*bound).load(Relaxed))).filter(|bound| bound.address() != 0);
@@ -30,71 +52,84 @@ pub unsafe extern "C" fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 
     let Some((binding, call)) = binding.and_then(|binding| Some((binding, binding.call()?))) else {
         return STUB_LIBRARY;
     };
-    let mut arguments = frame.arguments();
+    let local = Local::own();
     // SAFETY: the arguments are those that the program meant for this very function.
     unsafe {
         if binding.is_callback() {
-            return callback::run(binding, call, &arguments);
+            return callback::run(binding, call, frame);
         }
         if call.role() == Role::Lookup {
-            let code = arch::invoke(binding.address(), &arguments);
+            let code = frame.invoke(binding.address());
             if code == SUCCESS {
-                lookup::after_get_proc_address(&arguments);
+                lookup::after_get_proc_address(frame);
             }
             return code;
         }
         // A call within a call comes from the driver or from another tool, not from the program.
-        match Place::own().filter(|place| place.thread.call.since_ns().is_none()) {
-            Some(place) => noted(place, binding, call, &mut arguments, frame),
-            None => arch::invoke(binding.address(), &arguments),
+        match local.place().filter(|place| place.thread.call.since_ns().is_none()) {
+            Some(place) => noted::<false>(local, place, binding, call, frame),
+            None => frame.invoke(binding.address()),
         }
     }
 }
 
 /// # Safety
 /// The arguments must suit the function.
-#[inline]
-unsafe fn noted(
+#[inline(always)]
+unsafe fn noted<const PLAIN: bool>(
+    local: &Local,
     place: Place,
     binding: Binding,
     call: Call,
-    arguments: &mut Arguments,
-    frame: &Frame,
+    arguments: &Frame,
 ) -> u32 {
-    let Place { header, process, thread } = place;
+    let Place { process, thread, .. } = place;
     let role = call.role();
-    let mut note = Note { object: arguments[0], caller: frame.caller(), ..place.note(call) };
-    note.context = match call {
-        Call::CtxSynchronize if binding.version() > 1 && arguments[0] != 0 => arguments[0],
-        _ => current_context(thread).load(Relaxed),
-    };
+    let mut note = Note { object: arguments[0], caller: arguments.caller(), ..local.note(call) };
+    let names_context = !PLAIN && call == Call::CtxSynchronize && binding.version() > 1;
+    note.context =
+        if names_context && arguments[0] != 0 { arguments[0] } else { local.context.get() };
     // SAFETY: as the caller promises.
     note.stream = unsafe { stream(binding, call, arguments, note.tid) };
-    note.began_ns = clock::now_ns();
-    if role.queues_work() && process.first_work_ns.load(Relaxed) == 0 {
-        process.first_work_ns.store(note.began_ns, Relaxed);
+    note.began_ns = local.now_ns();
+    if !local.has_worked.get() && role.queues_work() {
+        local.has_worked.set(true);
+        let _ = process.first_work_ns.compare_exchange(0, note.began_ns, Relaxed, Relaxed);
     }
-    let queued = role == Role::Callback && callback::wrap(process, call, arguments, &mut note);
+    let stub = (!PLAIN && role == Role::Callback)
+        .then(|| callback::wrap(process, call, arguments, &mut note))
+        .flatten();
 
     thread.call.enter(call, &note);
     // SAFETY: as the caller promises.
-    note.code = unsafe { arch::invoke(binding.address(), arguments) };
-    note.ended_ns = clock::now_ns();
+    note.code = unsafe { arguments.invoke_with(binding.address(), stub.unwrap_or(arguments[1])) };
+    note.ended_ns = local.now_ns();
 
-    // SAFETY: the call has succeeded with these arguments.
-    let mut matters =
-        note.code == SUCCESS && unsafe { follow(thread, binding, call, arguments, &mut note) };
-    matters |= note.ended_ns - note.began_ns >= header.threshold_ns.load(Relaxed);
-    matters |= note.code != SUCCESS && (queued || role == Role::EndCapture);
+    let mut matters = note.ended_ns - note.began_ns >= local.threshold_ns.get();
+    if !PLAIN && note.code == SUCCESS {
+        // SAFETY: the call has succeeded with these arguments.
+        matters |= unsafe { follow(thread, binding, call, arguments, &mut note) };
+        local.context.set(current_context(thread).load(Relaxed));
+    }
+    matters |= !PLAIN && (stub.is_some() || role == Role::EndCapture) && note.code != SUCCESS;
     thread.finish(call.number() as usize, &note);
-    polling::follow(place, call, &note);
-    if note.code != SUCCESS && failure::is_noteworthy(header, call, note.code) {
-        failure::report(place, &note);
-    } else if matters {
-        process.queue.push(&note);
+    if matters || note.code != SUCCESS || thread.polling.since_ns().is_some() {
+        // A copy, so that the note can otherwise stay in registers.
+        sequel(place, call, &{ note }, matters);
     }
     thread.call.leave();
     note.code
+}
+
+#[cold]
+#[inline(never)]
+fn sequel(place: Place, call: Call, note: &Note, matters: bool) {
+    polling::follow(place, call, note);
+    if note.code != SUCCESS && failure::is_noteworthy(place.header, call, note.code) {
+        failure::report(place, note);
+    } else if matters {
+        place.process.queue.push(note);
+    }
 }
 
 #[inline]
@@ -106,15 +141,16 @@ fn current_context(thread: &Thread) -> &AtomicU64 {
 ///
 /// # Safety
 /// The arguments must suit the call.
-#[inline]
-unsafe fn stream(binding: Binding, call: Call, arguments: &Arguments, tid: u32) -> u64 {
+#[inline(always)]
+unsafe fn stream(binding: Binding, call: Call, arguments: &Frame, tid: u32) -> u64 {
     let handle = match call.stream() {
-        Stream::Nowhere => return 0,
-        Stream::Default => 0,
         Stream::At(index) => arguments[usize::from(index)],
-        Stream::Configured if arguments[0] == 0 => return 0,
         // SAFETY: the argument points to a launch configuration.
-        Stream::Configured => unsafe { *(arguments[0] as *const u64).add(CONFIGURED_STREAM) },
+        Stream::Configured if arguments[0] != 0 => unsafe {
+            *(arguments[0] as *const u64).add(CONFIGURED_STREAM)
+        },
+        Stream::Default => 0,
+        _ => return 0,
     };
     match handle {
         0 if !binding.is_per_thread() => LEGACY_STREAM,
@@ -132,7 +168,7 @@ unsafe fn follow(
     thread: &Thread,
     binding: Binding,
     call: Call,
-    arguments: &Arguments,
+    arguments: &Frame,
     note: &mut Note,
 ) -> bool {
     // SAFETY: it is used for calls that have just written through their first argument.

@@ -10,7 +10,7 @@ use crate::attach::Place;
 use crate::record::watched::wrapped::Role;
 use crate::record::watched::{Header, Note, SEEN_BEFORE, What};
 use crate::record::{Call, clock};
-use crate::sys;
+use crate::{getter, sys};
 
 const NOT_INITIALIZED: u32 = 3;
 /// All the waiting that one place in native code can come to.
@@ -38,7 +38,9 @@ pub fn on_init() {
 }
 
 pub fn on_fork() {
-    FORKED_AFTER_INIT.store(INITIALIZED.load(Relaxed), Relaxed);
+    if INITIALIZED.load(Relaxed) && !FORKED_AFTER_INIT.swap(true, Relaxed) {
+        getter::start_noting();
+    }
 }
 
 #[inline]
@@ -74,7 +76,7 @@ pub fn report(Place { header, process, thread }: Place, note: &Note) {
         }
         let waited_ns = match thread.parked.load(Relaxed) {
             SEEN_BEFORE => LONGEST_WAIT_NS,
-            _ => clock::now_ns() - note.ended_ns,
+            _ => clock::now_ns().saturating_sub(note.ended_ns),
         };
         site.waited_ns.fetch_add(waited_ns, Relaxed);
     }

@@ -30,6 +30,8 @@ mod call;
 mod callback;
 mod exports;
 mod failure;
+mod getter;
+mod local;
 mod lookup;
 mod polling;
 mod sys;

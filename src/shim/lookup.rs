@@ -4,9 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::arch::{self, Arguments};
+use crate::arch::{self, Frame};
 use crate::binding::Binding;
 use crate::exports::Export;
+use crate::getter;
 use crate::record::Call;
 use crate::sys::{self, RTLD_DEFAULT, RTLD_NEXT};
 
@@ -108,9 +109,13 @@ pub unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize
 ///
 /// # Safety
 /// The arguments must be those of a successful call to either version of it.
-pub unsafe fn after_get_proc_address(&[name, out, cuda_version, flags, ..]: &Arguments) {
+pub unsafe fn after_get_proc_address(arguments: &Frame) {
+    let [name, out, cuda_version, flags] = [0, 1, 2, 3].map(|index| arguments[index]);
     // SAFETY: the driver has read the one and written the other.
     let (name, out) = unsafe { (CStr::from_ptr(name as *const c_char), &mut *(out as *mut usize)) };
+    if name.to_bytes() == Call::CtxGetCurrent.name().as_bytes() {
+        *out = getter::stand_in(*out);
+    }
     let Some(call) = Export::call_named(name) else { return };
     let Some(version) = version_of(call, cuda_version as u32) else { return };
     let binding = Binding::driver(call, version, flags & PER_THREAD_DEFAULT_STREAM != 0);

@@ -52,7 +52,6 @@ unsafe extern "C" {
     pub safe fn pthread_atfork(prepare: Hook, parent: Hook, child: Hook) -> c_int;
     pub safe fn pthread_key_create(key: &mut u32, on_exit: extern "C" fn(*const c_void)) -> c_int;
     pub safe fn pthread_key_delete(key: u32) -> c_int;
-    pub safe fn pthread_getspecific(key: u32) -> *const c_void;
     pub safe fn pthread_setspecific(key: u32, value: *const c_void) -> c_int;
     safe fn __errno_location() -> *mut c_int;
     fn getenv(name: *const c_char) -> *const c_char;

@@ -14,6 +14,7 @@ pub mod relay;
 mod stacks;
 mod standstill;
 mod tally;
+mod ticks;
 mod tracker;
 
 use std::os::unix::process::ExitStatusExt;
@@ -69,6 +70,7 @@ pub struct Watcher {
     limits: Limits,
     record: Arc<Record>,
     stacks: Stacks,
+    calibration: ticks::Calibration,
     /// Those that run, or whose last incidents have yet to be judged.
     trackers: Vec<Tracker>,
     ended: Vec<Log>,
@@ -89,6 +91,7 @@ impl Watcher {
         let stacks = Stacks::start().context("cannot start a thread")?;
         let (trackers, ended, now_ns) = (Vec::new(), Vec::new(), clock::now_ns());
         Ok(Self {
+            calibration: ticks::Calibration::new(),
             limits,
             record,
             stacks,
@@ -108,6 +111,9 @@ impl Watcher {
         let last_ns = std::mem::replace(&mut self.last_tick_ns, now_ns);
         let was_suspended = news.resumed || clock::between(last_ns, now_ns) > LONGEST_TICK;
         self.record.header().heartbeat_ns.store(now_ns, Relaxed);
+        if let Some(scale) = self.calibration.scale() {
+            self.record.header().tick_scale.store(scale, Relaxed);
+        }
 
         for (pid, area) in self.record.new_areas() {
             tracing::debug!(pid, "a process has called CUDA");

@@ -17,3 +17,4 @@ mod setup;
 mod signals;
 mod soak;
 mod support;
+mod watch;

@@ -15,6 +15,14 @@ from support import BINARY, GpuTest, findings
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES, PROGRAMS = ROOT / "examples", ROOT / "tests/gpu/programs"
+# CUPTI stops reporting before the runtime makes its last calls at exit, so both runs end early.
+UP_TO_EXIT = """
+import ctypes, os, runpy, sys
+variables = runpy.run_path(sys.argv[1])
+if "CUPTI_COUNTS" in os.environ:
+    ctypes.CDLL(sys.argv[2]).save()
+os._exit(0)
+"""
 
 
 def run(command, **environment):
@@ -91,6 +99,11 @@ class WatchIncidents(GpuTest):
         self.assertEqual((found["evidence"]["count"], found["evidence"]["threads"]), (12, 4))
         self.assertEqual(place(found["threads"][0]), marked(source, "the culprit"))
 
+    def test_the_runtime_is_used_in_a_forked_child(self):
+        source = PROGRAMS / "cupy_forked.py"
+        found = self.only(source, "forked-child", 0)
+        self.assertEqual(place(found["threads"][0]), marked(source, "the culprit"))
+
 
 class WatchHealthy(GpuTest):
     def test_frameworks_give_the_same_results_and_no_error(self):
@@ -119,7 +132,7 @@ class WatchHealthy(GpuTest):
                 counter, counts = f"{folder}/count.so", Path(folder, "counts")
                 build = ["cc", "-shared", "-fPIC", PROGRAMS / "cupti_count.c", "-o", counter, "-ldl"]
                 subprocess.run(build, check=True)
-                command = [sys.executable, PROGRAMS / f"{name}.py"]
+                command = [sys.executable, "-c", UP_TO_EXIT, PROGRAMS / f"{name}.py", counter]
                 injection = {"CUDA_INJECTION64_PATH": counter, "CUPTI_LIBRARY": str(cupti)}
                 run(command, CUPTI_COUNTS=str(counts), **injection).check_returncode()
                 theirs = Counter()

@@ -45,6 +45,8 @@ pub struct Header {
     pub threshold_ns: AtomicU64,
     /// Queries that are further apart than this are no polling loop.
     pub poll_gap_ns: AtomicU64,
+    /// The nanoseconds in 2^32 ticks of the processor's counter, or zero if it is not to be used.
+    pub tick_scale: AtomicU64,
     /// When the supervisor last looked.
     pub heartbeat_ns: AtomicU64,
     /// Processes that found no free area.

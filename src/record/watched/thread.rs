@@ -6,24 +6,25 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use super::note::{Note, Shared};
 use crate::record::{Call, InFlight};
 
-const RECENT: u64 = 128;
+const RECENT: u64 = 64;
 
 #[repr(C, align(128))]
 pub struct Thread {
-    /// Zero while the slot is free.
-    pub tid: AtomicU32,
-    pub name: [AtomicU64; 2],
+    // What every call touches comes first.
+    finished: AtomicU64,
     pub call: Activity,
-    pub callback: Activity,
     /// The first query of a run of them that all said "not ready".
     pub polling: Activity,
     pub last_poll_ns: AtomicU64,
+    pub callback: Activity,
+    /// Zero while the slot is free.
+    pub tid: AtomicU32,
+    pub name: [AtomicU64; 2],
     /// The start of the failed call for whose stack the thread waits. The supervisor clears it.
     pub parked: AtomicU64,
     /// The thread's stack of current contexts, which wraps around.
     pub contexts: [AtomicU64; 16],
     pub context_depth: AtomicU32,
-    finished: AtomicU64,
     recent: [Shared; RECENT as usize],
     /// By call number, with callbacks first. They go on from one thread of the slot to the next.
     pub tallies: [Tally; Call::COUNT + 1],

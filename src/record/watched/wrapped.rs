@@ -219,12 +219,15 @@ macro_rules! describe {
 
             #[inline]
             #[allow(dead_code, reason = "only the shim reads arguments")]
-            pub const fn stream(self) -> Stream {
+            pub fn stream(self) -> Stream {
                 use Stream::*;
-                match self {
-                    $(Self::$call => $stream,)*
-                    _ => Nowhere,
-                }
+                // A `match` here becomes a computed jump, which a launch would mispredict.
+                static STREAMS: [Stream; Call::COUNT] = {
+                    let mut streams = [Nowhere; Call::COUNT];
+                    $(streams[Call::$call as usize] = $stream;)*
+                    streams
+                };
+                STREAMS[self as usize]
             }
         }
     };

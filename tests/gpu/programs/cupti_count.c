@@ -1,6 +1,6 @@
 // Counts driver calls with CUPTI, as a library for CUDA_INJECTION64_PATH.
 //
-// CUPTI_LIBRARY names libcupti, and the counts are written to the file CUPTI_COUNTS at exit.
+// CUPTI_LIBRARY names libcupti, and `save` writes the counts to the file CUPTI_COUNTS.
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -25,7 +25,7 @@ static void count(void* unused, int domain, unsigned call, const struct Callback
     }
 }
 
-__attribute__((destructor)) static void save(void) {
+void save(void) {
     FILE* file = fopen(getenv("CUPTI_COUNTS"), "a");
     for (int call = 0; call < MOST_CALLS; call++) {
         if (counts[call] > 0) fprintf(file, "%s %ld\n", names[call], counts[call]);

@@ -1,0 +1,77 @@
+//! What each thread keeps to itself, so that a usual call touches as little memory as it can.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::arch;
+use crate::attach::{self, Place};
+use crate::record::watched::Note;
+use crate::record::{Call, clock};
+
+/// The counter stands in for the clock for this many ticks, which is about a millisecond.
+const TICKS_BETWEEN_READINGS: u64 = 1 << 21;
+
+/// All zeroes is a thread that has made no call.
+#[repr(C)]
+pub struct Local {
+    pub place: Cell<Option<Place>>,
+    pub tid: Cell<u32>,
+    /// Whether the thread has given the GPU work.
+    pub has_worked: Cell<bool>,
+    pub pthread: Cell<u64>,
+    pub context: Cell<u64>,
+    pub threshold_ns: Cell<u64>,
+    last_ns: Cell<u64>,
+    reading: Cell<Reading>,
+}
+
+/// The clock and the processor's counter at one moment.
+#[derive(Clone, Copy)]
+struct Reading {
+    ns: u64,
+    ticks: u64,
+    scale: u64,
+}
+
+impl Local {
+    /// The calling thread's place in the record, which it claims at its first call.
+    pub fn place(&self) -> Option<Place> {
+        self.place.get().or_else(|| attach::claim(self))
+    }
+
+    /// A note that says who makes `call`.
+    #[inline(always)]
+    pub fn note(&self, call: Call) -> Note {
+        let (tid, pthread) = (self.tid.get(), self.pthread.get());
+        Note { call: call.number(), tid, pthread, ..Note::default() }
+    }
+
+    /// The record's clock. It never gives one time twice, so a time tells a thread's calls apart.
+    #[inline(always)]
+    pub fn now_ns(&self) -> u64 {
+        let Reading { ns, ticks, scale } = self.reading.get();
+        let now_ns = match (scale != 0).then(|| clock::ticks().wrapping_sub(ticks)) {
+            Some(since @ ..TICKS_BETWEEN_READINGS) => ns + (since.wrapping_mul(scale) >> 32),
+            _ => self.read_clock(),
+        };
+        self.last_ns.set(now_ns.max(self.last_ns.get() + 1));
+        self.last_ns.get()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_clock(&self) -> u64 {
+        let scale = self.place.get().map_or(0, |place| place.header.tick_scale.load(Relaxed));
+        let ns = clock::now_ns();
+        // The counter comes second, so that the thread's time is never ahead of the clock.
+        self.reading.set(Reading { ns, ticks: if scale != 0 { clock::ticks() } else { 0 }, scale });
+        ns
+    }
+
+    #[inline(always)]
+    pub fn own() -> &'static Self {
+        // SAFETY: the storage has this size and starts zeroed. It is used by its thread alone,
+        // since a `Local` is not `Sync`.
+        unsafe { &*arch::thread_storage().cast() }
+    }
+}
