@@ -28,6 +28,7 @@ use crate::supervise::signals;
 pub const WITNESS_ARGUMENT: &str = "__witness";
 /// A scheduler signals the processes of a job one after another, within about this long.
 const SPREAD: Duration = Duration::from_millis(50);
+const JOB_CONTROL: [c_int; 4] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
 const WITNESS_PATIENCE: Duration = Duration::from_secs(2);
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -136,10 +137,10 @@ impl Relay {
         while let Some(info) = self.next() {
             let signal = info.ssi_signo as c_int;
             news.resumed |= signal == SIGCONT;
-            match signal {
-                SIGTSTP | SIGTTIN | SIGTTOU => self.stop = Some(signal),
-                SIGCONT => self.stop = None,
-                _ => {}
+            if JOB_CONTROL.contains(&signal) {
+                // Stopping and continuing cancel each other, for the witness too.
+                self.undecided.retain(|earlier| !JOB_CONTROL.contains(&earlier.signal));
+                self.stop = Some(signal).filter(|&signal| signal != SIGCONT);
             }
             let is_repeat = signal < libc::SIGRTMIN()
                 && self.undecided.iter().any(|other| other.signal == signal);

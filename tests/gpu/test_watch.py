@@ -126,11 +126,21 @@ class WatchHealthy(GpuTest):
         wrapped = {f"cu{name}" for name in re.findall(r"^ +(\w+): \w+, .*\];$", table, re.M)}
         # CUPTI is loaded by cuInit, and watch does not count look-ups.
         wrapped -= {"cuInit", "cuGetProcAddress"}
-        cupti = next(it for root in nvidia.__path__ for it in Path(root).glob("*/lib/libcupti.so.*"))
+        cupti = next(
+            it for root in nvidia.__path__ for it in Path(root).glob("*/lib/libcupti.so.*")
+        )
         for name in "torch_plain", "cupy_arrays":
             with self.subTest(name), tempfile.TemporaryDirectory() as folder:
                 counter, counts = f"{folder}/count.so", Path(folder, "counts")
-                build = ["cc", "-shared", "-fPIC", PROGRAMS / "cupti_count.c", "-o", counter, "-ldl"]
+                build = [
+                    "cc",
+                    "-shared",
+                    "-fPIC",
+                    PROGRAMS / "cupti_count.c",
+                    "-o",
+                    counter,
+                    "-ldl",
+                ]
                 subprocess.run(build, check=True)
                 command = [sys.executable, "-c", UP_TO_EXIT, PROGRAMS / f"{name}.py", counter]
                 injection = {"CUDA_INJECTION64_PATH": counter, "CUPTI_LIBRARY": str(cupti)}

@@ -136,7 +136,9 @@ def bystander():
     def wait():
         cuda.cuStreamQuery(gpu.stream)
         poll = select.epoll()
-        print(ctypes.CDLL(None).epoll_wait(poll.fileno(), (ctypes.c_char * 16)(), 1, -1), flush=True)
+        print(
+            ctypes.CDLL(None).epoll_wait(poll.fileno(), (ctypes.c_char * 16)(), 1, -1), flush=True
+        )
 
     threading.Thread(target=wait, name="\x1b[2Jidle", daemon=True).start()
     gpu.work(FOREVER)

@@ -97,7 +97,9 @@ pub fn findings<'a>(
     let mut drafts: Vec<Draft> = Vec::new();
     for log in logs {
         let standstills = standstill::drafts(log).into_iter().map(|(_, draft)| draft);
-        let incidents = log.incidents.iter().filter_map(|repeated| {
+        let mut incidents = Vec::from_iter(&log.incidents);
+        incidents.sort_by_key(|repeated| repeated.act.note.began_ns);
+        let incidents = incidents.into_iter().filter_map(|repeated| {
             let finding = incident(log, repeated, limits, launches_block)?;
             Some(Draft::new(finding, log, &repeated.act, repeated.times))
         });

@@ -1,4 +1,4 @@
-"""Measures what `watch` costs a program, on a GPU: run.py BINARY
+"""Measures what `watch` costs a program, on a GPU: overhead.py BINARY
 
 Two copies of one program differ by more than `watch` adds. So several copies run with it and
 several without, and they take turns on one processor. It exits 1 if a target is missed.
