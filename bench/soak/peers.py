@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cupy
 import numpy
+
 from cuda import core
 
 # Launches a round, and waits for it.

@@ -136,7 +136,9 @@ class Bench:
     def threads(self) -> None:
         """The total rate on 8 threads, as the time for a round."""
         theirs = partial(self.bare, "poll", 160_000, threads=8)
-        self.compare("round, poll, 8 threads", partial(self.soak, "poll", 160_000, 8), theirs, 1 / 0.95)
+        self.compare(
+            "round, poll, 8 threads", partial(self.soak, "poll", 160_000, 8), theirs, 1 / 0.95
+        )
 
     def latch(self) -> None:
         """From the release until the host sees the kernel let go."""
