@@ -96,6 +96,10 @@ impl Live {
     }
 
     pub fn end_vigil(&mut self, fate: Fate, history: &History, log: &mut Log) {
+        // A wait may have ended, and the program with it, since the last tick.
+        for still in log.standstills.iter_mut().filter(|still| !still.has_ended) {
+            still.has_ended = self.is_over(&still.wait);
+        }
         // A callback that has not run by now never will, however little time has passed.
         let lost =
             self.lost_callback(clock::now_ns(), history, log).filter(|_| fate != Fate::Running);
@@ -110,6 +114,18 @@ impl Live {
                 has_ended: false,
             });
         }
+    }
+
+    /// Whether the record, which outlives the process, shows that a thread has left this wait.
+    fn is_over(&self, Wait { doing, act }: &Wait) -> bool {
+        let is_own = |note: Note| note.tid == act.note.tid;
+        let is_same = |note: Note| is_own(note) && note.began_ns == act.note.began_ns;
+        !self.area.used_threads().iter().any(|thread| match doing {
+            Doing::Call => thread.call.read().is_some_and(is_same),
+            Doing::Callback => thread.callback.read().is_some_and(is_same),
+            Doing::Polling => thread.polling.read().is_some_and(is_own),
+            _ => true,
+        })
     }
 
     fn open(&self, waits: Vec<Wait>, history: &History, log: &mut Log, stacks: &Stacks) {

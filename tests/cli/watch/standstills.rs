@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::*;
-use crate::support::{findings, only_error, signal};
+use crate::support::{findings, only_error, signal, state_and_group};
 
 const KILL: &str = "--hang-timeout 2 --kill-on-hang";
 
@@ -61,6 +61,22 @@ fn a_hang_is_told_and_saved_at_once_and_lowered_when_it_ends() {
     assert!(running.finish().expect(0).stderr.contains("It ended after"));
     let report = scratch.report();
     assert_eq!([&report["verdict"], &only(&report, "deadlock")["severity"]], ["pass", "warning"]);
+}
+
+#[test]
+fn a_hang_that_ends_just_before_the_program_does_is_lowered_too() {
+    let scratch = Scratch::new();
+    let running =
+        scratch.start_python("--hang-timeout 1 --error-exitcode 9", SCENES, "passing_hang");
+    await_text(&running, "stands still");
+    // Stopped, `watch` cannot see the program between the hang's end and its own.
+    let program = pid_of(&scratch);
+    signal(running.pid(), libc::SIGSTOP);
+    scratch.write("release", "");
+    until("the program to end", || state_and_group(program).filter(|(state, _)| *state == 'Z'));
+    signal(running.pid(), libc::SIGCONT);
+    running.finish().expect(0);
+    assert_eq!(only(&scratch.report(), "deadlock")["severity"], "warning");
 }
 
 #[test]
