@@ -13,6 +13,7 @@ fn check(host: &str, poll_us: f64) -> Value {
     let mut report = with(&fixture("check-simulated"), "/host/name", host);
     for run in report["measurements"]["soak_runs"].as_array_mut().unwrap() {
         run["latency"]["p50_us"] = 10.0.into();
+        run["launch_latency"]["p50_us"] = 5.0.into();
     }
     with(&report, POLL, poll_us)
 }
@@ -251,5 +252,14 @@ fn a_watched_program_that_gains_a_hidden_sync_has_regressed() {
             format!("cuMemFree: a hidden sync in place of {was}")
         );
         pair(&blocked, &before, "", 0);
+    }
+}
+
+#[test]
+fn a_checks_wait_is_not_judged_while_the_host_was_slow_to_launch() {
+    let (before, after) = (check("n", 10.0), check("n", 22.0));
+    let disturbed = with(&after, "/measurements/soak_runs/1/launch_latency/p50_us", 13.0);
+    for (after, status) in [(after, 1), (disturbed, 0)] {
+        Scratch::new().save("a", &before).save("b", &after).run("compare a b").expect(status);
     }
 }

@@ -16,6 +16,9 @@ const FEWEST_TIMINGS: u64 = 5;
 /// A percentile of the tail is given once this many rounds lie beyond it.
 const FEWEST_BEYOND: u64 = 100;
 
+/// A launch costs the host the same in every wait mode, so one this much slower was disturbed.
+const DISTURBED: f64 = 1.5;
+
 pub type Settings = BTreeMap<String, String>;
 
 pub struct Profile {
@@ -113,6 +116,13 @@ fn shown(value: &Value) -> String {
     }
 }
 
+/// The median launch, where the mode's launch is comparable with the others'.
+fn launch_us(run: &SoakRun) -> Option<f64> {
+    // An event round records two events as well, which adds about half.
+    let share = if run.wait == WaitMode::Event { 1.5 } else { 1.0 };
+    Some(run.launch_latency.as_ref()?.p50_us / share)
+}
+
 fn of_call(result: &CallResult) -> impl Iterator<Item = Behaviour> {
     result.behaviours().into_iter().flat_map(|(held, seen)| {
         let name = format!("{} ({}), {held} stream held", result.case.name, result.case.call);
@@ -162,8 +172,11 @@ impl Part {
         }
         let windows = body.latch_runs().iter().find(|run| run.device == uuid);
         windows.into_iter().for_each(|run| self.add_windows(run));
-        for run in body.soak_runs().iter().filter(|run| run.device == uuid) {
-            self.add_soak(run, matches!(body, Body::Soak { .. }));
+        let soaks = || body.soak_runs().iter().filter(|run| run.device == uuid);
+        let quickest_launch_us = soaks().filter_map(launch_us).fold(f64::INFINITY, f64::min);
+        for run in soaks() {
+            let disturbed = launch_us(run).is_some_and(|us| us > DISTURBED * quickest_launch_us);
+            self.add_soak(run, matches!(body, Body::Soak { .. }), disturbed);
         }
         match body {
             Body::Calls { measurements, .. } => {
@@ -201,12 +214,12 @@ impl Part {
     }
 
     /// A check's soaks are too short for a tail, or to average out where the host's scheduler puts
-    /// a thread that sleeps.
-    fn add_soak(&mut self, run: &SoakRun, is_long: bool) {
+    /// a thread that sleeps, or a spell in which the host itself is slow.
+    fn add_soak(&mut self, run: &SoakRun, is_long: bool, disturbed: bool) {
         let Some(latency) = &run.latency else { return };
         let (wait, rounds) = (name_of(run.wait), run.iterations_completed);
         let sleeps = matches!(run.wait, WaitMode::Block | WaitMode::Callback);
-        let steady = rounds >= FEWEST_TIMINGS && (is_long || !sleeps);
+        let steady = rounds >= FEWEST_TIMINGS && (is_long || !(sleeps || disturbed));
         self.add(&format!("{wait} p50"), latency.p50_us, steady);
         if is_long && rounds / 100 >= FEWEST_BEYOND {
             self.add(&format!("{wait} p99"), latency.p99_us, true);
