@@ -17,9 +17,9 @@ class Latch(GpuTest):
         self.assertEqual(
             [(finding["call"], finding["evidence"]["cause"]) for finding in findings(report)],
             [
+                ("cuCtxSynchronize", "waited-for-latch"),
                 ("cuMemFree", "waited-for-latch"),
                 ("cuMemFreeHost", "waited-for-latch"),
-                ("cuCtxSynchronize", "waited-for-latch"),
             ],
         )
 
