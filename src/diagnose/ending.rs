@@ -122,7 +122,10 @@ fn death(status: ExitStatus, output: &str) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cuda::{self, Code};
     use crate::record::{Call, ThreadView};
+    use crate::report::model::Verdict;
+    use crate::worker::protocol::{Failure, Job};
 
     const LONG: Duration = Duration::from_secs(10);
     const BRIEF: Duration = Duration::from_micros(1);
@@ -160,5 +163,33 @@ mod tests {
     #[test]
     fn a_standstill_outside_the_driver_does_not_blame_the_gpu() {
         assert_eq!(cause(None, None, None), "worker-stuck");
+    }
+
+    fn ended(ending: Ending, left_behind: Option<u32>) -> Vec<Finding> {
+        let run = Run { ending: Some(ending), left_behind, ..Run::new(Job::survey(&[])) };
+        findings(&run, &Environment::new())
+    }
+
+    #[test]
+    fn endings_that_the_simulated_driver_cannot_produce_are_no_pass() {
+        let refused = |code| Ending::Failed(cuda::Error { call: Call::Init, code }.into());
+        for (ending, cause) in [
+            (Ending::LeftStopped(LONG), "worker-stopped"),
+            (Ending::Failed(Failure::AlwaysSuspended), "suspended"),
+            (refused(Code::SYSTEM_NOT_READY), "system-not-ready"),
+            (refused(Code::JIT_COMPILER_NOT_FOUND), "no-ptx-compiler"),
+            (refused(Code(12345)), "start-up"),
+        ] {
+            let found = ended(ending, None);
+            assert_eq!(found[0].evidence["cause"], cause);
+            assert_eq!(Verdict::of(&found, false, false), Verdict::Error, "{cause}");
+        }
+        let found = ended(Ending::Failed(Failure::LaunchWaits), None);
+        assert_eq!(Verdict::of(&found, false, false), Verdict::Fail);
+    }
+
+    #[test]
+    fn a_worker_that_cannot_be_killed_is_named() {
+        assert_eq!(ended(Ending::Finished, Some(42))[0].evidence["pid"], 42);
     }
 }
