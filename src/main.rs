@@ -10,6 +10,7 @@ mod driver_file;
 mod names;
 mod observe;
 mod probes;
+mod procfs;
 mod record;
 mod report;
 mod selector;

@@ -107,11 +107,11 @@ impl Session {
 
     /// One run for each selected device, or else the ended run that failed to list them.
     fn prepare(&self, steps: &[Step]) -> Vec<Run> {
-        let on = |device: &Selector| Run::new(Job::on(device, steps.to_vec()));
+        let on = |device: &Selector| Job::on(device, steps.to_vec());
         if let [device] = &self.devices[..]
             && device.is_single()
         {
-            return vec![on(device)];
+            return vec![Run::new(on(device))];
         }
         let mut survey = [Run::new(Job::survey(&self.devices))];
         supervise::run(&mut survey, self.limits, self.stamp.simulation.as_ref(), |_| {});
@@ -120,8 +120,8 @@ impl Session {
             return vec![survey];
         }
         let prepare = |device: &Device| {
-            let mut run = on(&Selector::exactly(device));
-            (run.log.driver, run.log.devices) = (survey.log.driver.clone(), vec![device.clone()]);
+            let mut run = survey.sibling(on(&Selector::exactly(device)));
+            run.log.devices = vec![device.clone()];
             run
         };
         survey.log.devices.iter().map(prepare).collect()

@@ -1,6 +1,6 @@
 //! One worker process: starting it, hearing from it, ending it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_sig
 
 use super::signals;
 use crate::cuda::DRIVER_LIBRARY;
+use crate::procfs::Stat;
 use crate::record::Record;
 use crate::simulation::{self, Simulation};
 use crate::worker;
@@ -112,8 +113,7 @@ impl Child {
 
     /// Whether a signal or a debugger has stopped the worker.
     pub fn is_stopped(&self) -> bool {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap_or_default();
-        stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['T', 't']))
+        Stat::of(self.id()).is_some_and(|stat| stat.is_stopped)
     }
 
     pub fn kill(&mut self) {

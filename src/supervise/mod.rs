@@ -64,7 +64,7 @@ impl Run {
         Self { log: Log::new(&job), job, ending: None, left_behind: None }
     }
 
-    /// A new run on the same device, which knows what this one knew of it.
+    /// A new run, which knows what this one knew of the driver and the devices.
     pub fn sibling(&self, job: Job) -> Self {
         let mut run = Self::new(job);
         (run.log.driver, run.log.devices) = (self.log.driver.clone(), self.log.devices.clone());

@@ -8,7 +8,6 @@ mod ledger;
 mod libraries;
 pub mod observed;
 mod pauses;
-mod procfs;
 pub mod program;
 pub mod relay;
 mod stacks;

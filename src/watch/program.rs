@@ -14,8 +14,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{NativeEndian, ReadCache};
 use rustix::process::{getpid, set_child_subreaper};
 
-use super::procfs;
 use super::relay::{self, Inherited};
+use crate::procfs;
 
 pub struct Program {
     pub pid: u32,

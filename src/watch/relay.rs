@@ -21,7 +21,7 @@ use libc::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{DumpableBehavior, Pid, getpgid, getpgrp, set_dumpable_behavior};
 
-use super::procfs::Stat;
+use crate::procfs::Stat;
 use crate::supervise::signals;
 
 /// The first argument that makes this program a witness.

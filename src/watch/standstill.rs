@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::Tick;
 use super::history::History;
 use super::observed::{self, Act, Doing, Fate, Log, Snapshot, Standstill, Wait};
-use super::procfs;
 use super::stacks::{Stacks, Target, Whereabouts};
 use super::tracker::Live;
+use crate::procfs;
 use crate::record::watched::{Note, Thread, What};
 use crate::record::{Call, clock};
 
