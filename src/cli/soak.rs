@@ -52,7 +52,7 @@ pub struct SoakArgs {
     /// Pin the measuring threads to these processors in turn, such as 3 or 4-7,12
     #[arg(long, value_name = "CPUS", value_delimiter = ',', value_parser = cpus)]
     cpu: Vec<RangeInclusive<usize>>,
-    /// Make every 100th kernel run this much longer, to see a stall caught and explained
+    /// Make every 100th kernel, and at least one, run this much longer, to see a stall caught and explained
     #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = work)]
     plant: Duration,
     #[command(flatten)]

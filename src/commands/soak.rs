@@ -79,12 +79,9 @@ impl Probe for Soak {
     }
 
     fn findings(&self, run: &Run, _: &Environment) -> Vec<Finding> {
-        run.log
-            .soak_runs()
-            .iter()
-            .zip(&self.0)
-            .flat_map(|(run, plan)| soak::findings(run, plan))
-            .collect()
+        let soaks = run.log.soak_runs();
+        let found = soaks.iter().zip(&self.0).flat_map(|(soak, plan)| soak::findings(soak, plan));
+        found.chain(soaks.iter().filter(|_| run.has_finished()).filter_map(soak::untimed)).collect()
     }
 
     fn overall_findings(&self, _: &[Run], _: &Environment) -> Vec<Finding> {

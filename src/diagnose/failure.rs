@@ -8,6 +8,8 @@ use crate::report::model::{ComputeMode, Finding, Kind};
 use crate::units;
 use crate::worker::protocol::Failure;
 
+pub const STOP_SUSPENDING: &str =
+    "Run it without whatever keeps stopping and resuming it, such as cpulimit.";
 const TRY_SIMULATE: &str = "To try the tool with no GPU, add --simulate.";
 
 pub fn finding(failure: &Failure, log: &Log, environment: &Environment) -> Finding {
@@ -59,7 +61,7 @@ pub fn finding(failure: &Failure, log: &Log, environment: &Environment) -> Findi
         }
         Failure::AlwaysSuspended => {
             Finding::setup("suspended", "every latch window was interrupted by a suspension")
-                .remedy("Run it without whatever keeps stopping and resuming it, such as cpulimit.")
+                .remedy(STOP_SUSPENDING)
         }
         Failure::LaunchWaits if environment::launches_block(environment) => {
             environment::launch_blocking_finding()

@@ -20,6 +20,16 @@ pub fn findings(run: &SoakRun, plan: &Plan) -> Vec<Finding> {
     findings.map(|finding| finding.evidence("wait", name_of(run.wait))).collect()
 }
 
+/// For a finished run that timed no round, and so could have found nothing.
+pub fn untimed(run: &SoakRun) -> Option<Finding> {
+    (run.iterations_suspended > 0 && run.latency.is_none()).then(|| {
+        Finding::setup("suspended", "every round was interrupted by a suspension")
+            .detail("No round could be held against --threshold or --max-p99.")
+            .remedy(super::failure::STOP_SUSPENDING)
+            .evidence("wait", name_of(run.wait))
+    })
+}
+
 /// The stalls of one cause. Whether they fail the run depends on all the stalls together.
 fn stalls(run: &SoakRun, plan: &Plan, total: &CauseTotal) -> Finding {
     let severity =
@@ -184,6 +194,17 @@ mod tests {
         }
         tally.end(Clocks { now_ns, ..Clocks::default() });
         findings(&tally.summary("").unwrap(), &plan).iter().map(|finding| finding.kind).collect()
+    }
+
+    #[test]
+    fn one_timed_round_is_enough_for_a_verdict() {
+        let mut tally = SoakTally::new(Plan::new(WaitMode::Poll, Length::Rounds(2), SLOW));
+        tally.begin(Clocks::default());
+        let untimed_after = |suspended| {
+            tally.add(&Sample { suspended, wait_ns: 9000, ..Sample::default() });
+            untimed(&tally.summary("").unwrap()).is_some()
+        };
+        assert_eq!([1, 0].map(untimed_after), [true, false]);
     }
 
     #[test]

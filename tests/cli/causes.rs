@@ -43,6 +43,14 @@ fn each_planted_delay_gets_its_cause_and_its_part_of_the_round() {
 }
 
 #[test]
+fn a_run_too_short_for_a_hundredth_kernel_has_one_planted_all_the_same() {
+    for length in ["-n 7", "--duration 1ms --work 2ms"] {
+        let report = report(&format!("soak --simulate {length} --plant 1s --threshold 500ms"), 1);
+        assert_eq!(only_error(&report)["evidence"]["count"], 1, "{length}");
+    }
+}
+
+#[test]
 fn a_busy_process_on_the_same_core_is_the_schedulers_doing() {
     let cpu = first_cpu();
     let _rival = Running::start(&mut shell(&format!(

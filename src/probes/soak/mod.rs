@@ -20,7 +20,7 @@ use crate::worker::protocol::{Failure, Message};
 /// A round that takes this long beyond its allowance is slow: fifty times a healthy one.
 pub const SLOW: Duration = Duration::from_micros(500);
 /// `--plant` lengthens the kernel of one round in this many.
-pub const PLANT_EVERY: u64 = 100;
+const PLANT_EVERY: u64 = 100;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Length {
@@ -68,6 +68,17 @@ impl Plan {
             plant: Duration::ZERO,
             launches_block: false,
         }
+    }
+
+    /// How long a round's kernel runs. A run of any length has a planted one.
+    #[inline]
+    fn work_in(&self, round: u64) -> Duration {
+        let sure_to_run = match self.length {
+            Length::Rounds(rounds) => rounds.min(PLANT_EVERY),
+            Length::Time(_) => 1,
+        };
+        let is_planted = round.is_multiple_of(PLANT_EVERY) || round == sure_to_run;
+        if is_planted { self.work + self.plant } else { self.work }
     }
 
     /// A round that takes longer than this has stalled.

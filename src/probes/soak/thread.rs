@@ -8,7 +8,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::host::Host;
 use super::wait::{Lane, Waiter};
-use super::{Length, PLANT_EVERY, SLOW, Soak};
+use super::{Length, SLOW, Soak};
 use crate::record::{Awaited, Clocks, Ring, Sample, Slot, clock};
 use crate::worker::protocol::{Failure, Message};
 
@@ -111,10 +111,8 @@ impl<'a> Measurer<'a> {
         }
         self.next_round += plan.threads as u64;
 
-        let work =
-            if round.is_multiple_of(PLANT_EVERY) { plan.work + plan.plant } else { plan.work };
         let began_ns = self.now_ns;
-        waiter.launch(lane, round, work)?;
+        waiter.launch(lane, round, plan.work_in(round))?;
         self.now_ns = clock::now_ns();
         Ok(Some(Sample {
             round,
