@@ -1,12 +1,14 @@
 """Measures `soak` and `latch` against a bare C loop and their Python peers, on a real GPU.
 
 The contenders run interleaved and pinned to the same processors. Each ratio is taken between
-neighbouring runs, and shown as the median with the lowest and the highest.
+neighbouring runs, and shown as the median with its 95% confidence interval. Two runs of one
+program differ by more than the targets allow, so it takes many pairs to tell a miss from noise.
 """
 
 import argparse
 import contextlib
 import json
+import math
 import os
 import pty
 import statistics
@@ -18,6 +20,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,8 @@ ROUNDS = {"poll": 30_000, "spin": 30_000, "yield": 30_000, "block": 8_000, "even
 ROUNDS |= {"callback": 5_000, "hybrid": 30_000, "flag": 30_000}
 # Long enough for the progress bar to appear and be redrawn.
 TAIL_ROUNDS = 120_000
+# The peers are slow to start, and far from a tie.
+PEER_REPEATS = 7
 TIMEOUT_S = 300
 
 Measure = Callable[[], float]
@@ -65,6 +70,24 @@ def terminal() -> Iterator[int]:
         os.close(reader)
     if b"ETA" not in drawn:
         sys.exit("no progress bar was drawn; TERM must name a real terminal")
+
+
+def interval(ordered: list[float]) -> tuple[float, float]:
+    """The 95% confidence interval of the median by the sign test, or the range of a few values."""
+    count = len(ordered)
+    ways = accumulate(math.comb(count, below) for below in range(count))
+    cut = max(sum(total <= 0.025 * 2**count for total in ways) - 1, 0)
+    return ordered[cut], ordered[-1 - cut]
+
+
+def row(name: str, pairs: list[list[float]], most: float | None) -> None:
+    """Prints one line of the table, from pairs of our figure and theirs."""
+    ratios = sorted(mine / other for mine, other in pairs)
+    mine, other = (statistics.median(side) for side in zip(*pairs, strict=True))
+    ratio, (low, high) = statistics.median(ratios), interval(ratios)
+    target = "" if most is None else f"{most:.3f} {'met' if ratio <= most else 'MISSED'}"
+    spread = f"{ratio:.3f} ({low:.3f} to {high:.3f})"
+    print(f"{name:<32}{mine:>8.2f}{other:>8.2f}  {spread}  {target}", flush=True)
 
 
 def peak_kib(pid: int) -> int:
@@ -106,12 +129,7 @@ class Bench:
         for repeat in range(self.repeats):
             order = 1 if repeat % 2 else -1
             pairs.append([measure() for measure in [ours, theirs][::order]][::order])
-        ratios = sorted(mine / other for mine, other in pairs)
-        mine, other = (statistics.median(side) for side in zip(*pairs, strict=True))
-        ratio = statistics.median(ratios)
-        target = "" if most is None else f"{most:.3f} {'met' if ratio <= most else 'MISSED'}"
-        spread = f"{ratio:.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
-        print(f"{name:<32}{mine:>8.2f}{other:>8.2f}  {spread}  {target}", flush=True)
+        row(name, pairs, most)
 
     def modes(self) -> None:
         """The time for a round in each wait mode."""
@@ -151,10 +169,10 @@ class Bench:
     def peers(self) -> None:
         """The same job in Python, against `--wait spin`."""
         command = [sys.executable, str(HERE / "peers.py"), PTX, "20000", str(self.cpu)]
-        runs = [(self.soak("spin", 30_000), output_of(command)) for _ in range(self.repeats)]
+        repeats = min(self.repeats, PEER_REPEATS)
+        runs = [(self.soak("spin", 30_000), output_of(command)) for _ in range(repeats)]
         for name in runs[0][1]:
-            ours, theirs = (run[0] for run in runs), iter([run[1][name] for run in runs])
-            self.compare(f"round, spin against {name}", ours.__next__, theirs.__next__, None)
+            row(f"round, spin against {name}", [[ours, them[name]] for ours, them in runs], None)
 
     def scaling(self) -> None:
         """Thousands of rounds a second, by threads and streams."""
@@ -194,7 +212,7 @@ def main() -> None:
     """Builds the bare loop and runs the parts that were asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a release build of gpu-streamdiag")
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=15)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     os.environ.setdefault("TERM", "xterm")
