@@ -114,7 +114,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -172,7 +172,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -246,7 +246,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -292,7 +292,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -314,7 +314,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -336,7 +336,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -398,7 +398,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -666,7 +666,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -744,7 +744,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -770,7 +770,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -820,7 +820,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -842,7 +842,7 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -952,7 +952,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)
@@ -1018,7 +1018,7 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --simulate)
-                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
                     return 0
                     ;;
                 --simulate-gpus)

@@ -99,8 +99,8 @@ fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'st
         Stall | RepeatedStall if exercises.tolerates_slowness => {
             (false, "a command with a threshold: latch or soak")
         }
-        InitHang | NoDevice | StubLibrary | DriverMismatch | ExclusiveMode | OutOfMemory
-        | OldGpu | OldDriver | Watchdog | NoPools | GpuShared => return None,
+        InitHang | NoDevice | StubLibrary | DriverMismatch | ExclusiveMode | ProhibitedMode
+        | OutOfMemory | OldGpu | OldDriver | Watchdog | NoPools | GpuShared => return None,
         Stall | RepeatedStall | Hang | GpuHang | NoStart | StaleResult | DeviceError
         | UnknownCode | Crash => (
             at <= exercises.launches,

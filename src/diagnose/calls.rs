@@ -29,3 +29,24 @@ pub fn findings(results: &[CallResult], by_name: bool) -> Vec<Finding> {
     };
     results.iter().filter_map(finding).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::report::model::Verdict;
+
+    #[test]
+    fn a_case_with_no_clear_answer_is_no_pass() {
+        let verdict = |outcome| {
+            let result = json!({
+                "name": "mem-free", "call": "cuMemFree", "detail": "", "must_not_wait": false,
+                "non_blocking": { "outcome": "waits" }, "blocking": { "outcome": outcome },
+            });
+            let found = findings(&[serde_json::from_value(result).unwrap()], false);
+            Verdict::of(&found, false, false)
+        };
+        assert_eq!(["waits", "inconclusive"].map(verdict), [Verdict::Pass, Verdict::Error]);
+    }
+}

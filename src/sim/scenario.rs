@@ -44,6 +44,7 @@ scenarios! {
     StubLibrary "stub-library" "libcuda is the toolkit's stub",
     DriverMismatch "driver-mismatch" "libcuda does not match the kernel module",
     ExclusiveMode "exclusive-mode" "another process holds the GPU exclusively",
+    ProhibitedMode "prohibited-mode" "the GPU's compute mode allows no context",
     OutOfMemory "out-of-memory" "there is no memory for a context",
     OldGpu "old-gpu" "the GPU is older than Volta",
     OldDriver "old-driver" "the driver is older than CUDA 12.0",

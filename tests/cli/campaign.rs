@@ -1,20 +1,8 @@
 //! A seeded campaign: a simulated fault or a signal at a random point of each command.
 
-use std::fs;
-use std::os::unix::process::ExitStatusExt;
-use std::thread;
-use std::time::Duration;
-
-use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
-use proptest::prelude::*;
-use proptest::sample::select;
-use proptest::strategy::ValueTree;
-use proptest::test_runner::TestRunner;
-
-use crate::support::{Running, list, parse_report, signal, tool};
-
-const RUNS: usize = 240;
-const AT_ONCE: usize = 4;
+use crate::mishap::{self, Mishap, files_in};
+use crate::saved::{Scratch, fixture, with};
+use crate::support::{Running, list, parse_report, tool};
 
 /// Each command, how many kernels it is sure to launch, and the list that a pass must fill.
 const COMMANDS: [(&str, u32, &str, usize); 8] = [
@@ -27,34 +15,35 @@ const COMMANDS: [(&str, u32, &str, usize); 8] = [
     ("hazards finalizer-free", 1, "/runs/0/hazards", 1),
     ("info --simulate-gpus 3", 0, "/startups", 3),
 ];
-const FAULTS: [&str; 7] =
-    ["hang", "gpu-hang", "no-start", "stale-result", "device-error", "unknown-code", "crash"];
-
-#[derive(Clone, Debug)]
-enum Mishap {
-    /// A fault, and how far into the launches it strikes.
-    Fault(&'static str, f64),
-    /// A signal, and after how many milliseconds it is sent.
-    Signal(i32, u64),
-    KillWorker(u64),
-}
-
-fn mishaps() -> impl Strategy<Value = Mishap> {
-    prop_oneof![
-        3 => (select(&FAULTS[..]), 0.0..1.0).prop_map(|(fault, at)| Mishap::Fault(fault, at)),
-        3 => (select(&[SIGINT, SIGTERM, SIGHUP, SIGKILL][..]), 0..300u64).prop_map(|(number, ms)| Mishap::Signal(number, ms)),
-        1 => (0..300u64).prop_map(Mishap::KillWorker),
-    ]
-}
 
 #[test]
 fn no_mishap_causes_a_hang_a_panic_a_false_pass_or_a_leftover() {
-    let mut runner = TestRunner::deterministic();
-    let mut draw = |run| (run % COMMANDS.len(), mishaps().new_tree(&mut runner).unwrap().current());
-    let trials: Vec<_> = (0..RUNS).map(&mut draw).collect();
-    thread::scope(|scope| {
-        for share in trials.chunks(RUNS / AT_ONCE) {
-            scope.spawn(|| share.iter().for_each(|(command, mishap)| survive(*command, mishap)));
+    mishap::campaign(240, mishap::any(), |run, mishap| survive(run % COMMANDS.len(), mishap));
+}
+
+#[test]
+fn a_signal_leaves_no_half_of_a_page_that_is_made_from_saved_reports() {
+    let saved = Scratch::new();
+    for host in 0..60 {
+        let report = with(&fixture("check-simulated"), "/host/name", format!("node{host}"));
+        saved.save(&format!("{host}.json"), &report);
+    }
+    let run = |command: &str, folder: &Scratch| {
+        let input = saved.0.path().join(if command == "report" { "0.json" } else { "" });
+        let mut command = tool(&format!("{command} --html page.html"));
+        command.arg(input).current_dir(&folder.0);
+        command
+    };
+    let statuses = ["report", "compare"].map(|command| {
+        (command, Running::start(&mut run(command, &Scratch::new())).finish().status)
+    });
+    mishap::campaign(24, mishap::signals(), |number, mishap| {
+        let ((command, undisturbed), folder) = (statuses[number % 2], Scratch::new());
+        let outcome = mishap.befall(&mut run(command, &folder));
+        let (pages, case) = (files_in(&folder.0), format!("{command}, {mishap:?}: {outcome:#?}"));
+        assert!(pages.iter().all(|page| page.trim_end().ends_with("</html>")), "{case}");
+        if !mishap.is_signal_that_ended(&outcome) {
+            assert_eq!((outcome.status, pages.len()), (undisturbed, 1), "{case}");
         }
     });
 }
@@ -63,44 +52,18 @@ fn survive(command: usize, mishap: &Mishap) {
     let (command, launches, results, complete) = COMMANDS[command];
     let simulate = match *mishap {
         Mishap::Fault(..) if launches == 0 => "--simulate=init-hang --init-timeout 0.3".into(),
-        Mishap::Fault(fault, at) => format!(
-            "--simulate={fault}@{} --hang-timeout 0.3",
-            1 + (at * f64::from(launches)) as u32
-        ),
-        _ => "--simulate".into(),
+        Mishap::Fault(..) => format!("{} --hang-timeout 0.3", mishap.simulate(launches)),
+        _ => mishap.simulate(launches),
     };
     let case = format!("{command} {simulate}: {mishap:?}");
     let folder = tempfile::tempdir().unwrap();
-    let running = Running::start(
-        tool(&format!("{command} {simulate} --json -o report.json")).current_dir(&folder),
-    );
-    if let Mishap::Signal(_, ms) | Mishap::KillWorker(ms) = *mishap {
-        thread::sleep(Duration::from_millis(ms));
-    }
-    match *mishap {
-        Mishap::Signal(number, _) => signal(running.pid(), number),
-        Mishap::KillWorker(_) => {
-            running.descendants().into_iter().for_each(|pid| signal(pid, SIGKILL))
-        }
-        Mishap::Fault(..) => {}
-    }
-    // This fails on a hang, and on any process that is left behind.
-    let outcome = running.finish();
-    assert!(
-        !outcome.stderr.contains("panicked") && !outcome.stdout.contains("panicked"),
-        "{case}: {outcome:#?}"
-    );
+    let outcome = mishap
+        .befall(tool(&format!("{command} {simulate} --json -o report.json")).current_dir(&folder));
 
-    let files: Vec<_> = fs::read_dir(&folder)
-        .unwrap()
-        .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
-        .collect();
+    let files = files_in(&folder);
     let Some(status) = outcome.status.code() else {
         // It was killed outright, or before it had begun. Whatever it had written is whole.
-        assert!(
-            matches!(*mishap, Mishap::Signal(number, _) if outcome.status.signal() == Some(number)),
-            "{case}"
-        );
+        assert!(mishap.is_signal_that_ended(&outcome), "{case}");
         return files.iter().filter(|text| *text != "\n").for_each(|text| drop(parse_report(text)));
     };
     assert_eq!(files, [outcome.stdout.as_str()], "{case}");

@@ -10,6 +10,7 @@ mod escaping;
 mod formats;
 mod hazards;
 mod latch;
+mod mishap;
 mod outputs;
 mod report;
 mod saved;

@@ -26,6 +26,7 @@ fn each_obstacle_has_its_own_cause_and_cure_in_every_command() {
         "stub-library",
         "driver-mismatch",
         "exclusive-mode",
+        "prohibited-mode",
         "out-of-memory",
         "old-gpu",
         "old-driver",

@@ -7,6 +7,11 @@ int cuInit(unsigned flags);
 int cuDevicePrimaryCtxRetain(void** context, int device);
 int cuDevicePrimaryCtxReset_v2(int device);
 int cuCtxSetCurrent(void* context);
+int cuCtxSynchronize(void);
+int cuModuleLoadData(void** module, const void* image);
+int cuModuleGetFunction(void** function, void* module, const char* name);
+int cuLaunchKernel(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   unsigned shared_bytes, void* stream, void** values, void** extra);
 int cuMemAllocHost_v2(void** memory, size_t bytes);
 int cuMemFreeHost(void* memory);
 int cuStreamSynchronize_ptsz(void* stream);

@@ -109,6 +109,23 @@ def silence():
     stay()
 
 
+def queued_for_ever():
+    gpu.work(FOREVER)
+    queue(lambda: None)
+    stay()
+
+
+def wrong_free():
+    cuda.cuMemFreeHost(allocate())  # the wrong function
+
+
+def unreadable():
+    """Without CAP_SYS_PTRACE, nobody may read a process that is not dumpable."""
+    set_dumpable = 4
+    assert ctypes.CDLL(None).prctl(set_dumpable, ctypes.c_ulong(0)) == 0
+    hang()
+
+
 def bad_frees():
     pointer = allocate()
     cuda.cuMemFree_v2(c_void_p(0x1230))  # never allocated

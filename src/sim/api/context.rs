@@ -26,7 +26,9 @@ fn pay_for_context(driver: &mut Driver) {
 fn bring_up(driver: &mut Driver, id: Id, device: i32) -> Result {
     device::exists(device)?;
     match CONFIG.scenario_on(device) {
-        Some(Scenario::ExclusiveMode) => return Err(code::DEVICE_UNAVAILABLE),
+        Some(Scenario::ExclusiveMode | Scenario::ProhibitedMode) => {
+            return Err(code::DEVICE_UNAVAILABLE);
+        }
         Some(Scenario::OutOfMemory) => return Err(code::OUT_OF_MEMORY),
         Some(Scenario::InitHang) => driver.unlocked(fault::hang),
         _ => pay_for_context(driver),

@@ -15,6 +15,7 @@ const CAN_MAP_HOST_MEMORY: u32 = 19;
 const COMPUTE_MODE: u32 = 20;
 const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 const MEMORY_POOLS_SUPPORTED: u32 = 115;
+const PROHIBITED: i32 = 2;
 const EXCLUSIVE_PROCESS: i32 = 3;
 
 pub fn exists(device: i32) -> Result {
@@ -105,6 +106,7 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
         (COMPUTE_CAPABILITY_MAJOR, Some(Scenario::OldGpu)) => 6,
         (COMPUTE_CAPABILITY_MAJOR, _) => 9,
         (COMPUTE_MODE, Some(Scenario::ExclusiveMode)) => EXCLUSIVE_PROCESS,
+        (COMPUTE_MODE, Some(Scenario::ProhibitedMode)) => PROHIBITED,
         (KERNEL_EXEC_TIMEOUT, Some(Scenario::Watchdog)) => 1,
         (MULTIPROCESSOR_COUNT | CAN_MAP_HOST_MEMORY | MEMORY_POOLS_SUPPORTED, _) => 1,
         _ => 0,

@@ -81,6 +81,27 @@ fn failed_frees_are_told_apart_in_each_rank() {
 }
 
 #[test]
+fn a_free_of_another_kind_of_memory_names_the_allocation() {
+    let report = scene("", "wrong_free", 0);
+    let finding = only_error(&report);
+    assert_eq!(finding["evidence"]["cause"], "wrong-function");
+    assert!(finding["detail"].as_str().unwrap().contains("It came from cuMemAlloc."));
+    expect_at(&finding["threads"][0], SCENES, "the wrong function");
+}
+
+#[test]
+fn a_free_after_the_drivers_shutdown_is_only_a_warning() {
+    let scratch = Scratch::new();
+    scratch.write("driver.c", "int cuMemFreeHost(void* memory) { return 4; }");
+    scratch.write("main.c", "int cuMemFreeHost(void*); int main() { cuMemFreeHost(&main); }");
+    let script = "cc -shared -fPIC driver.c -o libcuda.so.1 && cc main.c ./libcuda.so.1 && ./a.out";
+    Running::start(&mut scratch.watch("--error-exitcode 9", &["sh", "-c", script]))
+        .finish()
+        .expect(0);
+    assert_eq!(only(&scratch.report(), "invalid-free")["evidence"]["cause"], "driver-shut-down");
+}
+
+#[test]
 fn a_free_after_a_reset_is_explained_though_the_program_aborts() {
     let scratch = Scratch::new();
     scratch.compile("linked.c", "-lcuda");

@@ -1,5 +1,6 @@
 //! `watch`, with real programs on the simulated driver.
 
+mod campaign;
 mod findings;
 mod standstills;
 mod transparency;

@@ -1,5 +1,6 @@
 //! Hangs, deadlocks, long waits and lost wake-ups.
 
+use std::os::unix::process::CommandExt;
 use std::thread;
 use std::time::Duration;
 
@@ -119,6 +120,32 @@ fn silence_after_a_callback_is_only_a_suspicion() {
     assert_eq!(report["signal"], libc::SIGTERM);
     assert_eq!(only(&report, "lost-wakeup")["severity"], "warning");
     assert!(findings(&report, "error").is_empty());
+}
+
+#[test]
+fn an_idle_program_with_a_callback_queued_is_a_wait() {
+    let report = scene(KILL, "queued_for_ever", 124);
+    assert_eq!(only_error(&report)["evidence"]["cause"], "callback-queued");
+}
+
+#[test]
+fn where_ptrace_is_forbidden_the_hang_is_reported_with_what_to_grant() {
+    const CAP_SYS_PTRACE: libc::c_ulong = 19;
+    let scratch = Scratch::new();
+    let program = ["python3", &format!("{ROOT}/{SCENES}"), "unreadable"];
+    let mut command = scratch.watch(&format!("--simulate {KILL}"), &program);
+    // SAFETY: the closure makes one system call. It fails unless this is root, which alone needs it.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_PTRACE);
+            Ok(())
+        })
+    };
+    let outcome = Running::start(&mut command).finish().expect(124);
+    assert!(outcome.stderr.contains("CAP_SYS_PTRACE"), "{}", outcome.stderr);
+    let report = scratch.report();
+    let threads = &only_error(&report)["threads"];
+    assert_eq!([&threads[0]["call"], &threads[1]["call"]], ["cuMemFree", "cuLaunchKernel"]);
 }
 
 #[test]

@@ -16,6 +16,15 @@ fn a_pipeline_keeps_its_streams_and_its_status() {
 }
 
 #[test]
+fn on_a_terminal_the_program_reads_the_keys_and_gets_ctrl_c_once() {
+    let script = format!("exec python3 {ROOT}/tests/programs/terminal.py \"$0\" watch");
+    let screen = Running::start(&mut shell(&script)).finish().expect(0).stdout;
+    for line in ["foreground True", "read ADA", "again None"] {
+        assert!(screen.contains(line), "{screen}");
+    }
+}
+
+#[test]
 fn a_static_program_runs_and_the_report_says_why_nothing_was_seen() {
     let scratch = Scratch::new();
     scratch.write("static.c", "int main(void) { return 5; }");
