@@ -87,6 +87,13 @@ def lock_deadlock():
         cuda.cuEventSynchronize(event)
 
 
+def late_deadlock():
+    """The callback begins when the free has all but timed out."""
+    gpu.work(3)
+    queue(lambda: None)
+    ctypes.PyDLL("libcuda.so.1").cuMemFree_v2(allocate())  # keeps the lock
+
+
 def unrelated_wait():
     other = make("cuStreamCreate", NON_BLOCKING)
     queue(stay)

@@ -25,11 +25,13 @@ impl<'a> Story<'a> {
         let find = |pick: &dyn Fn(&Wait) -> bool| {
             (0..waits.len()).filter(|&index| pick(&waits[index])).collect::<Vec<_>>()
         };
+        // A callback is part of a deadlock only once it has itself outlasted the timeout, unless
+        // the stacks prove that it cannot return.
+        let chief = locked_out_callback(still).unwrap_or(wait);
         let mut parties =
-            find(&|other| other.doing == wait.doing && other.act.id() == wait.act.id());
-        // A callback is part of a deadlock only once it has itself outlasted the timeout.
-        let waiters = match wait.doing {
-            Doing::Callback => find(&|other| waits_for(other, &wait.act, snapshot)),
+            find(&|other| other.doing == chief.doing && other.act.id() == chief.act.id());
+        let waiters = match chief.doing {
+            Doing::Callback => find(&|other| waits_for(other, &chief.act, snapshot)),
             _ => Vec::new(),
         };
         let is_deadlock = !waiters.is_empty();
@@ -57,8 +59,21 @@ impl<'a> Story<'a> {
         let id = other.still.wait.act.id();
         let is_party = (1..self.parties.len())
             .any(|position| self.party(position).is_some_and(|party| party.act.id() == id));
-        is_party && (other.still.has_ended || !self.still.has_ended)
+        is_party && !std::ptr::eq(self, other) && (other.still.has_ended || !self.still.has_ended)
     }
+}
+
+/// The callback that needs the interpreter lock which the standstill holds while it waits for it.
+fn locked_out_callback(Standstill { wait, snapshot, .. }: &Standstill) -> Option<&Wait> {
+    let own = snapshot.waits.iter().find(|other| other.act.id() == wait.act.id())?;
+    // A polling loop may let go of the lock between its queries.
+    own.act.stack().filter(|stack| stack.holds_interpreter_lock && own.doing == Doing::Call)?;
+    snapshot.waits.iter().find(|callback| {
+        let mut frames = callback.act.stack().into_iter().flat_map(|stack| &stack.frames);
+        callback.doing == Doing::Callback
+            && waits_for(own, &callback.act, snapshot)
+            && frames.any(Frame::takes_interpreter_lock)
+    })
 }
 
 /// Whether `wait` cannot end before `callback` returns, as far as the calls show.
@@ -131,7 +146,7 @@ fn draft(log: &Log, story: &Story) -> Option<Draft> {
 
 /// All the threads of the snapshot, with the parties first.
 fn cast(log: &Log, story: &Story) -> Vec<ThreadState> {
-    let Standstill { wait, snapshot, .. } = story.still;
+    let (snapshot, wait) = (&story.still.snapshot, story.party(0).unwrap_or(&story.still.wait));
     let mut all: Vec<_> = threads::all(log, snapshot).into_iter().enumerate().collect();
     let position = |index: usize| story.parties.iter().position(|&party| party == index);
     for (index, thread) in &mut all {
@@ -148,11 +163,13 @@ fn cast(log: &Log, story: &Story) -> Vec<ThreadState> {
 fn deadlock(story: &Story, threads: &[ThreadState]) -> Finding {
     let (callback, waiter) = (&threads[0], &threads[1]);
     let call = waiter.call.as_deref().unwrap_or_default();
+    let wait = &story.still.wait;
+    let time = story.party(0).filter(|_| wait.doing != Doing::Callback).unwrap_or(wait).act.time;
     let finding = Finding::error(
         Kind::Deadlock,
         format!("a host callback does not return, and {call} waits for it"),
     )
-    .detail(format!("The callback has run for {}.", units::duration(story.still.wait.act.time)));
+    .detail(format!("The callback has run for {}.", units::duration(time)));
     let holder =
         threads[1..story.parties.len()].iter().find(|thread| thread.holds_interpreter_lock);
     let needs_lock = callback.stack.iter().any(Frame::takes_interpreter_lock);

@@ -27,6 +27,14 @@ fn a_deadlock_on_the_interpreter_lock_names_its_holder() {
 }
 
 #[test]
+fn a_callback_that_is_locked_out_is_a_deadlock_however_young() {
+    let report = scene("--hang-timeout 4.5 --kill-on-hang", "late_deadlock", 124);
+    let finding = only_error(&report);
+    assert_eq!([&finding["kind"], &finding["evidence"]["cause"]], ["deadlock", "interpreter-lock"]);
+    expect_at(&finding["threads"][1], SCENES, "keeps the lock");
+}
+
+#[test]
 fn a_deadlock_through_an_event_shows_the_callbacks_line() {
     let report = scene(KILL, "lock_deadlock", 124);
     let finding = only_error(&report);
