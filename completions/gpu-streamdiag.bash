@@ -261,7 +261,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__compare)
-            opts="-o -v -q -h --tolerance --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --tolerance --output --junit --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -329,7 +329,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__faults)
-            opts="-v -q -h --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-v -q -h --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -785,7 +785,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__report)
-            opts="-o -v -q -h --nth --trace --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --nth --trace --output --junit --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

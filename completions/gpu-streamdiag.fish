@@ -63,7 +63,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s h -l help
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -s V -l version -d 'Print version'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "check" -d 'Give each GPU a verdict in about a second, for use before a job'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'
@@ -132,7 +132,7 @@ stream-create-many\t''"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l html -d 'Also save a self-contained web page' -r -F
@@ -196,7 +196,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l p
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l html -d 'Also save a self-contained web page' -r -F
@@ -243,7 +243,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l duration -d 'How long to soak each wait mode' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l threshold -d 'When a call or a round counts as stalled; one stall is a warning, and a second a failure' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l html -d 'Also save a self-contained web page' -r -F
@@ -289,7 +289,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l html -d 'Also save a self-contained web page' -r -F
@@ -349,7 +349,7 @@ fork-after-init\t'CUDA in a child forked after cuInit'"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: 0]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l html -d 'Also save a self-contained web page' -r -F
@@ -397,7 +397,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l init-timeout -d 'The same for the driver\'s start-up [default: 60s, or the hang timeout if that is more]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l html -d 'Also save a self-contained web page' -r -F
@@ -442,7 +442,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s h -l help -d 'Print help'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l html -d 'Also save a self-contained web page' -r -F
@@ -486,7 +486,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s q
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s h -l help -d 'Print help'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l nth -d 'Take only this one of the file\'s reports, counting from 1' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l trace -d 'Also save the timeline of a report from `watch --trace`, for Perfetto' -r -F
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l html -d 'Also save a self-contained web page' -r -F
@@ -526,9 +526,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l json -d 'Print one JSON document in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s q -l quiet -d 'Show no progress and no warnings on standard error'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s h -l help -d 'Print help'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l tolerance -d 'How much slower is still no regression and no outlier, as 20% or 1.2x' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -s o -l output -d 'Also save the JSON document to this file' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l html -d 'Also save a self-contained web page' -r -F
@@ -716,7 +716,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s q 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s h -l help -d 'Print help'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, as before a job'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, for use before a job'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch info report compare faults schema completions man help" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'

@@ -36,11 +36,9 @@ pub struct ProbeArgs {
 }
 
 #[derive(Args)]
-#[command(
-    next_help_heading = "Outputs (in a file name, %h, %p and %r stand for the host, process and rank)"
-)]
+#[command(next_help_heading = "Outputs")]
 pub struct OutputArgs {
-    /// Also save the JSON document to this file
+    /// Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank
     #[arg(short, long, value_name = "FILE", value_parser = file)]
     pub output: Option<PathBuf>,
     /// Also save JUnit XML, for CI

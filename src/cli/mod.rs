@@ -6,6 +6,7 @@ pub mod common;
 pub mod compare;
 pub mod hazards;
 pub mod latch;
+pub mod notes;
 pub mod report;
 pub mod simulate;
 pub mod soak;
@@ -14,25 +15,12 @@ pub mod watch;
 
 use std::path::PathBuf;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-
-const AFTER_HELP: &str = "\
-Examples:
-  gpu-streamdiag latch --timeout 10
-  gpu-streamdiag soak --iterations 1000000
-  gpu-streamdiag watch -- python train.py
-  gpu-streamdiag soak --simulate=stall -n 1000     (needs no GPU)
-
-Exit status:
-  0      everything asked for ran, and passed
-  1      a stall, hang, wrong result, device error or driver crash was found
-  2      bad arguments, or a file that cannot be read or written
-  3      nothing failed, but something could not be concluded
-  128+N  interrupted by signal N; the results so far are still written";
 
 /// Finds and explains hangs and stalls in CUDA streams, events and driver calls
 #[derive(Parser)]
-#[command(version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(version, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -62,7 +50,7 @@ pub enum Command {
     Latch(latch::LatchArgs),
     /// Launch, wait and verify over and over, to catch rare stalls and hangs
     Soak(soak::SoakArgs),
-    /// Give each GPU a verdict in about a second, as before a job
+    /// Give each GPU a verdict in about a second, for use before a job
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     #[command(mut_arg("hang_timeout", |arg| arg.help(check::HANG_TIMEOUT_HELP)))]
     Check(check::CheckArgs),
@@ -76,8 +64,6 @@ pub enum Command {
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     Info(common::ProbeArgs),
     /// Show a saved result again, in any format
-    ///
-    /// It needs no GPU, and its exit status follows the saved verdict.
     Report(report::ReportArgs),
     /// Show what changed between two saved results, or rank the outliers among many
     Compare(compare::CompareArgs),
@@ -108,13 +94,37 @@ pub fn definition() -> clap::Command {
             names.iter().any(|name| ["DURATION", "N", "DEVICES", "CPUS"].contains(&name.as_str()));
         if numeric { arg.allow_hyphen_values(true) } else { arg }
     };
-    Cli::command()
-        .mut_args(take_negatives)
-        .mut_subcommands(|command| command.mut_args(take_negatives).args_override_self(true))
+    let complete = |command: clap::Command| {
+        let ending = notes::of(command.get_name()).for_help();
+        ending.into_iter().fold(command.mut_args(take_negatives), clap::Command::after_help)
+    };
+    let main = complete(Cli::command());
+    let globals: Vec<_> = main.get_arguments().cloned().collect();
+    main.mut_subcommands(|command| {
+        let useless = useless_globals(command.get_name());
+        let hidden = globals.iter().filter(|arg| useless.contains(&arg.get_id().as_str()));
+        complete(command).args(hidden.map(|arg| arg.clone().hide(true))).args_override_self(true)
+    })
+}
+
+/// The general options that a command's help leaves out, since it refuses or ignores them.
+fn useless_globals(command: &str) -> &'static [&'static str] {
+    match command {
+        "watch" => &["json"],
+        "report" | "compare" | "faults" => &["simulate", "simulate_gpus"],
+        "schema" | "completions" | "man" => &["json", "simulate", "simulate_gpus"],
+        _ => &[],
+    }
 }
 
 pub fn parse() -> Cli {
-    Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
+    let parsed = definition().try_get_matches().and_then(|found| Cli::from_arg_matches(&found));
+    parsed.unwrap_or_else(|mut error| {
+        if let Some(tip) = simulate::missing_equals(std::env::args_os()) {
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        }
+        error.exit()
+    })
 }
 
 #[cfg(test)]

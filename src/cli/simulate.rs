@@ -1,5 +1,6 @@
 //! `--simulate`, and whether a command can meet the fault that it names.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -44,6 +45,15 @@ fn parser() -> Listed<Request> {
     Listed { parse, choices: choices().map(|choice| PossibleValue::new(choice.0)).collect() }
 }
 
+/// The tip for `--simulate stall`, where the fault reads as an argument of its own.
+pub fn missing_equals(words: impl Iterator<Item = OsString>) -> Option<String> {
+    let next = words.skip_while(|word| word != "--simulate").nth(1)?.into_string().ok()?;
+    let name = next.split('@').next()?;
+    choices()
+        .find(|choice| choice.0 == name)
+        .map(|_| format!("write --simulate={name}, with no space"))
+}
+
 /// What a command does on each GPU, as far as faults are concerned.
 #[derive(Default)]
 pub struct Exercises {
@@ -55,6 +65,7 @@ pub struct Exercises {
     pub host_functions_until: u64,
     pub elapsed_queries: bool,
     pub frees: bool,
+    pub frees_in_stream: bool,
     pub records_under_latch: bool,
     /// Whether a slow call is no fault to it.
     pub tolerates_slowness: bool,
@@ -78,9 +89,12 @@ impl SimulateArgs {
             }
             return Ok(None);
         };
+        // A command that has latch windows begins with them.
+        let usual =
+            if scenario == Some(Scenario::SlowRelease) { 1 } else { exercises.usual_launch };
         let simulation = Simulation {
             scenario,
-            at: at.unwrap_or(exercises.usual_launch.max(1)),
+            at: at.unwrap_or(usual.max(1)),
             stall: exercises.stall_limit * 2 + Duration::from_millis(50),
             gpus: self.simulate_gpus.unwrap_or(1) as u32,
         };
@@ -112,9 +126,11 @@ fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'st
         EarlyElapsed | WrongElapsed => {
             (exercises.elapsed_queries, "an elapsed-time query: latch, or soak --wait event")
         }
-        PromptFree | SlowFree | WaitingAsyncFree => {
-            (exercises.frees, "a free: latch --call mem-free, or calls")
-        }
+        PromptFree | SlowFree => (exercises.frees, "a free: latch --call mem-free, or calls"),
+        WaitingAsyncFree => (
+            exercises.frees || exercises.frees_in_stream,
+            "a stream-ordered free: latch --call mem-free-async, or calls",
+        ),
         SlowRelease => (
             exercises.records_under_latch && !exercises.tolerates_slowness,
             "a timed latch window: latch",

@@ -13,22 +13,8 @@ use crate::watch::Limits;
 
 const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
-const AFTER_HELP: &str = "\
-Examples:
-  gpu-streamdiag watch -- python train.py
-  gpu-streamdiag watch --hang-timeout 60 --kill-on-hang -o hang-%r.json -- pytest tests/
-
-The report goes to standard error. It cannot attach to a program that is already running.
-
-Exit status: the program's own, or
-  2      bad arguments
-  124    --kill-on-hang ended the program
-  125    watch itself failed
-  126    the program cannot be run
-  127    the program was not found";
-
 #[derive(Args)]
-#[command(after_help = AFTER_HELP)]
+#[command(override_usage = "gpu-streamdiag watch [OPTIONS] [--] <PROGRAM>...")]
 pub struct WatchArgs {
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]

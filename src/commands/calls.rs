@@ -34,6 +34,7 @@ pub fn run(args: &CallsArgs, global: &Global) -> anyhow::Result<u8> {
     let exercises = Exercises {
         launches: 1,
         frees: cases.iter().any(|case| case.frees()),
+        frees_in_stream: cases.iter().any(|case| case.frees_in_stream()),
         records_under_latch: cases.iter().any(|case| case.call == Call::EventRecord),
         stall_limit: DEFAULT_THRESHOLD,
         tolerates_slowness: true,

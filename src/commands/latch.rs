@@ -20,6 +20,7 @@ pub fn run(args: &LatchArgs, global: &Global) -> anyhow::Result<u8> {
         launches: plan.repeat,
         elapsed_queries: true,
         frees: plan.calls.iter().any(|case| case.frees()),
+        frees_in_stream: plan.calls.iter().any(|case| case.frees_in_stream()),
         records_under_latch: true,
         stall_limit: plan.threshold,
         ..Exercises::default()

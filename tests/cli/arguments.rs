@@ -17,6 +17,8 @@ fn a_bad_argument_exits_2_and_names_the_cause() {
         ("latch --call mem-fre", "did you mean `mem-free`"),
         ("latch --device 3-1", "backwards"),
         ("latch --simulate=stal", "did you mean `stall`"),
+        ("latch --simulate stall", "write --simulate=stall"),
+        ("latch --simulate=waiting-async-free", "latch --call mem-free-async"),
         ("latch --simulate-gpus 2", "needs --simulate"),
         ("hazards lazy-laod", "did you mean `lazy-load`"),
         ("soak --simulate=lost-wakeup", "needs a callback wait"),

@@ -66,6 +66,10 @@ impl Case {
         matches!(self.call, Call::MemFree | Call::MemFreeHost | Call::MemHostUnregister)
     }
 
+    pub fn frees_in_stream(&self) -> bool {
+        self.call == Call::MemFreeAsync
+    }
+
     pub fn describe(&self) -> CallCase {
         CallCase {
             name: self.name.into(),
