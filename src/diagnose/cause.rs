@@ -108,7 +108,10 @@ pub fn evidence(cause: Cause, parts: &RoundParts, host: Option<&HostEvidence>) -
         ),
         (Cause::GpuSlow, _) => format!("its kernel ran for {}", ms(parts.running_ms)),
         (Cause::DriverCall, _) => {
-            format!("{} went inside the launch, with a processor to be had", ms(parts.launch_ms))
+            format!(
+                "{} went inside the launch, though the thread was not short of CPU",
+                ms(parts.launch_ms)
+            )
         }
         (Cause::LateWakeup, _) => {
             format!("the wait went on for {} after the kernel's end", ms(parts.wakeup_ms))

@@ -56,7 +56,9 @@ fn stalls(run: &SoakRun, plan: &Plan, total: &CauseTotal) -> Finding {
         None => finding.detail(format!("The longest took {}.", units::millis(total.max_ms))),
     };
     if total.cause == Cause::GpuSlow && !plan.plant.is_zero() {
-        finding = finding.detail("--plant lengthened kernels on purpose.");
+        finding = finding
+            .detail("--plant lengthened kernels on purpose.")
+            .remedy("Leave --plant out to test the GPU.");
     }
     if matches!(total.cause, Cause::GpuShared | Cause::GpuSlow | Cause::Unknown) {
         finding = with_neighbours(finding, run);

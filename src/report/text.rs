@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use comfy_table::{CellAlignment, ContentArrangement, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
 use console::{Style, Term};
 
 use super::model::{Finding, Kind, Report, Severity, ThreadState, Verdict, name_of};
@@ -13,6 +13,7 @@ const NARROWEST: usize = 40;
 const USUAL_WIDTH: usize = 80;
 const WIDEST: usize = 120;
 const LONGEST_BAR: f64 = 40.0;
+const PADDING: usize = 2;
 const INDENT: &str = "      ";
 
 /// Text being laid out for one output stream.
@@ -105,12 +106,15 @@ impl Page {
         finding.threads.iter().for_each(|thread| self.thread(thread));
     }
 
-    /// Its lines are not wrapped, so that a path stays whole.
+    /// Its lines are broken only at spaces, so that a path stays whole.
     pub fn thread(&mut self, thread: &ThreadState) {
         self.gap();
         for (index, line) in view::watch::thread_lines(thread).iter().enumerate() {
             let style = if index == 0 { Style::new().bold() } else { Style::new() };
-            self.line(&format!("{INDENT}{}", self.styled(&plain(line), style)));
+            let text = line.trim_start();
+            let first = format!("{INDENT}{}", &line[..line.len() - text.len()]);
+            let wrapped = self.wrapped(&first, &format!("{first}{INDENT}"), text);
+            self.line(&self.styled(&wrapped, style));
         }
     }
 
@@ -135,8 +139,15 @@ impl Page {
             out.set_header(table.header.iter().map(|title| plain(title)));
         }
         out.add_rows(table.rows.iter().map(|row| row.iter().map(|cell| plain(cell))));
+        let least = least_widths(table);
+        let has_room = least.iter().sum::<usize>() <= self.width;
         for (index, column) in out.column_iter_mut().enumerate() {
-            column.set_padding((2, 0));
+            column.set_padding((PADDING as u16, 0));
+            if has_room {
+                column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(
+                    least[index] as u16,
+                )));
+            }
             if table.right_aligned.contains(&index) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
@@ -159,6 +170,10 @@ impl Page {
     }
 
     fn paragraph(&mut self, first: &str, rest: &str, text: &str) {
+        self.line(&self.wrapped(first, rest, text));
+    }
+
+    fn wrapped(&self, first: &str, rest: &str, text: &str) -> String {
         let options = textwrap::Options::new(self.width)
             .initial_indent(first)
             .subsequent_indent(rest)
@@ -166,7 +181,7 @@ impl Page {
             .word_separator(textwrap::WordSeparator::AsciiSpace)
             .word_splitter(textwrap::WordSplitter::NoHyphenation)
             .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
-        self.line(&textwrap::fill(&plain(text), options));
+        textwrap::fill(&plain(text), options)
     }
 
     fn styled(&self, text: &str, style: Style) -> String {
@@ -182,6 +197,19 @@ impl Page {
     fn line(&mut self, line: &str) {
         let _ = writeln!(self.text, "{line}");
     }
+}
+
+/// The width at which each column breaks no word.
+fn least_widths(table: &Table) -> Vec<usize> {
+    let mut least = Vec::new();
+    for row in table.rows.iter().chain([&table.header]) {
+        least.resize(least.len().max(row.len()), PADDING);
+        for (least, cell) in least.iter_mut().zip(row) {
+            let longest = plain(cell).split(' ').map(console::measure_text_width).max();
+            *least = (PADDING + longest.unwrap_or(0)).max(*least);
+        }
+    }
+    least
 }
 
 #[cfg(test)]

@@ -98,7 +98,7 @@ fn the_list_needs_no_driver_and_the_table_gives_both_names_and_an_alternative() 
     let listed: Value = serde_json::from_str(&run("calls --list --json").expect(0).stdout).unwrap();
     assert_eq!(list(&listed["calls"]).len(), 51);
     let text = run("calls cuMemFree_v2 --simulate").expect(0).stdout;
-    for part in ["cuMemFree", "cudaFree", "cuMemFreeAsync", "WAITS", "their launches"] {
+    for part in ["cuMemFree", "cudaFree", "cuMemFreeAsync", "WAITS", "ms  both"] {
         assert!(text.contains(part), "{part} is missing from:\n{text}");
     }
 }

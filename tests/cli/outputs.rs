@@ -83,6 +83,13 @@ fn off_a_terminal_there_is_no_colour_no_progress_and_no_wide_line() {
 }
 
 #[test]
+fn a_table_breaks_no_name() {
+    let name = "stream-synchronize-legacy";
+    let text = run(&format!("calls --simulate {name} mem-free mem-free-async")).expect(0).stdout;
+    assert!(text.contains(name), "{text}");
+}
+
+#[test]
 fn text_from_the_environment_stays_text() {
     let hostile = "4\x1b[2J\nVerdict: FAIL";
     let text = Running::start(tool("info --simulate").env("CUDA_DEVICE_MAX_CONNECTIONS", hostile))

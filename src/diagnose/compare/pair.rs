@@ -10,6 +10,9 @@ use crate::units;
 /// The settings that change the work being timed. With others, times remain comparable.
 const WORKLOAD: [&str; 4] = ["work_us", "threads", "streams", "plant_us"];
 
+/// After the first change for the worse, a finding names this many more.
+const MOST_NAMED: usize = 2;
+
 struct Comparison {
     pair: Pair,
     findings: Vec<Finding>,
@@ -79,6 +82,7 @@ fn different_settings(before: &Profile, after: &Profile, same_workload: bool) ->
             .detail("They did different work, so their times are shown and not judged.")
     };
     let finding = differences.iter().fold(finding, |finding, (name, [before, after])| {
+        let [before, after] = [before, after].map(|v| if v.is_empty() { "empty" } else { v });
         finding.detail(format!("{name} was {before}, and is {after}."))
     });
     Some(finding.remedy("Make both runs with the same settings.").evidence("settings", names))
@@ -171,10 +175,11 @@ impl Comparison {
         }
         if let Some((first, rest)) = worsened.split_first() {
             let finding = regression(first.clone()).evidence("count", worsened.len());
-            self.find(
-                after,
-                rest.iter().fold(finding, |finding, also| finding.detail(format!("Also {also}."))),
-            );
+            let (named, unnamed) = rest.split_at(rest.len().min(MOST_NAMED));
+            let more =
+                (!unnamed.is_empty()).then(|| units::counted(unnamed.len() as u64, "more change"));
+            let also = named.iter().cloned().chain(more).map(|also| format!("Also {also}."));
+            self.find(after, also.fold(finding, Finding::detail));
         }
     }
 

@@ -6,6 +6,9 @@ use crate::report::model::{
 };
 use crate::units;
 
+const LEGEND: &str = "A call that waits takes as long as the stream is held. \"holds up\" is what \
+    other threads cannot do meanwhile: launch kernels, create events, or both.";
+
 pub fn blocks(report: &Report, run: &CallsRun) -> Vec<Block> {
     let rows = run.calls.iter().map(|result| {
         let durations =
@@ -36,7 +39,8 @@ pub fn blocks(report: &Report, run: &CallsRun) -> Vec<Block> {
         heading(report, &run.device, "The calls' names, and what to do about those that wait"),
         Block::table(["driver API", "runtime API", "alternative"], functions),
         heading(report, &run.device, "Each call while a non-blocking or a blocking stream is held"),
-        Block::table(["case", "non-blocking", "blocking", ">took", "stalls other threads"], rows),
+        Block::table(["case", "non-blocking", "blocking", ">took", "holds up"], rows),
+        Block::Line(LEGEND.into()),
     ]
 }
 
@@ -68,8 +72,9 @@ fn shown(behaviour: &Behaviour) -> String {
 fn holds_up(result: &CallResult) -> &'static str {
     let Some(waits) = result.with(CallOutcome::Waits) else { return "" };
     match (waits.stalls_other_launches, waits.stalls_other_event_creation) {
-        (Some(true), _) => "their launches",
-        (_, Some(true)) => "their new events",
-        _ => "no",
+        (Some(true), Some(true)) => "both",
+        (Some(true), _) => "launches",
+        (_, Some(true)) => "events",
+        _ => "nothing",
     }
 }

@@ -49,9 +49,10 @@ pub fn blocks(report: &Report, settings: &CheckSettings, found: &CheckMeasuremen
     ]
 }
 
-pub fn summary(found: &CheckMeasurements) -> String {
+pub fn summary(settings: &CheckSettings, found: &CheckMeasurements) -> String {
     let passed = found.results.iter().filter(|result| result.verdict == Verdict::Pass).count();
-    format!("{passed} of {} passed", units::counted(found.results.len() as u64, "GPU"))
+    let gpus = settings.expect_gpus.unwrap_or(0).max(found.results.len() as u64);
+    format!("{passed} of {} passed", units::counted(gpus, "GPU"))
 }
 
 /// The worst status of any question put to a GPU.
@@ -64,6 +65,11 @@ fn contract(found: &CheckMeasurements, result: &DeviceResult) -> Option<CheckSta
 
 fn median(found: &CheckMeasurements, result: &DeviceResult, wait: WaitMode) -> String {
     let run = found.soak_runs.iter().find(|run| run.device == result.device && run.wait == wait);
+    // One stall can use up the mode's whole time.
+    if run.is_some_and(|run| run.stall_count > 0 && run.stall_count >= run.iterations_completed / 2)
+    {
+        return "stalled".into();
+    }
     let latency = run.and_then(|run| run.latency.as_ref());
     latency.map_or(NOT_REACHED.into(), |latency| units::micros(latency.p50_us))
 }

@@ -1,11 +1,17 @@
 //! What changed between two runs, or the groups and the ranking of a fleet.
 
 use super::Block;
-use crate::report::model::{CompareMeasurements, Fleet, GpuIdentity, Group, Pair, Source, name_of};
+use crate::report::model::{
+    CompareMeasurements, Fleet, GpuIdentity, Group, Member, Pair, Source, name_of,
+};
 use crate::units;
 
 /// The JSON has them all.
 const MOST_ROWS: usize = 20;
+const NOT_JUDGED: &str = "A figure is not judged if it has too few timings, varies too much from \
+    run to run, or timed different work.";
+const SCORE: &str = "The score is the distance from the median, in units of the group's spread. An \
+    outlier is also beyond the tolerance, and more than 1 µs slower.";
 
 pub fn blocks(measurements: &CompareMeasurements) -> Vec<Block> {
     measurements
@@ -69,6 +75,8 @@ fn pair(pair: &Pair) -> Vec<Block> {
             Block::Heading("Times".into()),
             Block::table([">GPU", "figure", ">before", ">after", ">ratio", ""], rows),
         ]);
+        let has_unjudged = pair.ratios.iter().any(|ratio| ratio.regression.is_none());
+        blocks.extend(has_unjudged.then(|| Block::Line(NOT_JUDGED.into())));
     }
     blocks
 }
@@ -85,9 +93,20 @@ fn fleet(fleet: &Fleet) -> Vec<Block> {
             format!("{simulated}{} {}", group.command, settings.join(" ")),
         ]
     });
+    let members = || {
+        let ranked = fleet.ranking.iter().take(MOST_ROWS).map(|rank| &rank.member);
+        ranked.chain(fleet.exceptions.iter().take(MOST_ROWS).map(|odd| &odd.member))
+    };
+    // Several runs on one GPU are told apart by their files.
+    let label = |member: &Member| {
+        let name = member.to_string();
+        let is_namesake =
+            |other: &Member| other.source.file != member.source.file && other.to_string() == name;
+        if members().any(is_namesake) { format!("{name} in {}", member.source.file) } else { name }
+    };
     let ranks = fleet.ranking.iter().map(|rank| {
         [
-            rank.member.to_string(),
+            label(&rank.member),
             rank.group.saturating_add(1).to_string(),
             rank.figure.clone(),
             units::micros(rank.value_us),
@@ -97,7 +116,7 @@ fn fleet(fleet: &Fleet) -> Vec<Block> {
         ]
     });
     let exceptions = fleet.exceptions.iter().map(|exception| {
-        [exception.member.to_string(), name_of(exception.verdict), exception.reason.clone()]
+        [label(&exception.member), name_of(exception.verdict), exception.reason.clone()]
     });
     let mut blocks =
         section("Groups of like GPUs", [">group", ">GPUs", "model", "run"], groups.collect());
@@ -106,6 +125,7 @@ fn fleet(fleet: &Fleet) -> Vec<Block> {
         ["GPU", ">group", "figure", ">time", ">median", ">score", ""],
         ranks.collect(),
     ));
+    blocks.extend((!fleet.ranking.is_empty()).then(|| Block::Line(SCORE.into())));
     blocks.extend(section("Exceptions", ["GPU", "verdict", "reason"], exceptions.collect()));
     blocks
 }

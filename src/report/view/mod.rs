@@ -89,7 +89,7 @@ pub fn summary(report: &Report) -> String {
     parts.push(match &report.body {
         Body::Compare { measurements, .. } => units::counted(measurements.reports, "report"),
         Body::Watch { measurements, .. } => watch::summary(measurements),
-        Body::Check { measurements, .. } => check::summary(measurements),
+        Body::Check { settings, measurements } => check::summary(settings, measurements),
         Body::Calls { measurements, .. } => calls::summary(&measurements.runs),
         Body::Hazards { measurements, .. } => hazards::summary(&measurements.runs),
         Body::Info { measurements, .. } => {

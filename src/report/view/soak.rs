@@ -58,7 +58,7 @@ fn in_full(report: &Report, run: &SoakRun) -> Vec<Block> {
         let parts =
             [("round", &run.latency), ("launch", &run.launch_latency), ("wait", &run.wait_latency)];
         blocks.extend([
-            latency_table("time in", parts.map(|(name, latency)| (name.into(), latency))),
+            latency_table("part", parts.map(|(name, latency)| (name.into(), latency))),
             heading(report, &run.device, "Rounds by duration (log scale)"),
             Block::Bars(bars(&run.histogram)),
         ]);
@@ -80,7 +80,7 @@ fn side_by_side(report: &Report, runs: &[SoakRun]) -> Vec<Block> {
     });
     vec![
         heading(report, &runs[0].device, "Rate and cost"),
-        Block::table(["wait", ">rounds", ">a second", ">CPU", ">CPU a round", ">stalls"], costs),
+        Block::table(["wait", ">rounds", ">rounds/s", ">CPU", ">CPU/round", ">stalls"], costs),
         heading(report, &runs[0].device, "Time for a round"),
         latency_table("wait", runs.iter().map(|run| (name_of(run.wait), &run.latency))),
     ]

@@ -47,15 +47,16 @@ pub fn blocks(settings: &WatchSettings, seen: &WatchMeasurements) -> Vec<Block> 
         let [call, count, total, max] = times(&site.time);
         [call, count, total, max, site.location.as_ref().map_or("unknown".into(), Frame::short)]
     });
-    let table = Block::table(["call", ">count", ">total", ">max", "where"], rows);
+    let table = Block::table(["call", ">slow calls", ">total", ">max", "where"], rows);
     section("Worst call sites", table, seen.sites.len(), MOST_SITES);
 
     let rows = seen.unfinished.iter().map(|thread| {
-        [thread.to_string(), thread.location.as_ref().map(Frame::short).unwrap_or_default()]
+        let place = thread.location.as_ref().map(Frame::short).unwrap_or_default();
+        [thread.identity(), thread.activity(), place]
     });
     section(
         "Unfinished at the end",
-        Block::table(["", ""], rows),
+        Block::table(["thread", "doing", "where"], rows),
         seen.unfinished.len(),
         usize::MAX,
     );
@@ -68,7 +69,7 @@ pub fn summary(seen: &WatchMeasurements) -> String {
         "call",
     );
     match seen.exit_code {
-        Some(code @ 1..) => format!("exit status {code}, {calls}"),
+        Some(code @ 1..) => format!("the program itself exited {code}, {calls}"),
         _ => calls,
     }
 }
@@ -78,7 +79,7 @@ pub fn process_name(pid: u32, rank: Option<u32>) -> String {
     rank.map_or(format!("process {pid}"), |rank| format!("rank {rank} (process {pid})"))
 }
 
-/// A thread in lines that must not be wrapped: who it is, the program's own frame, and the stack.
+/// A thread in lines: who it is, the program's own frame, and the stack.
 pub fn thread_lines(thread: &ThreadState) -> Vec<String> {
     let mut lines = Vec::new();
     let lead = thread.location.iter().filter(|frame| frame.is_telling() || thread.stack.len() == 1);
@@ -171,22 +172,30 @@ impl ThreadState {
         let name = self.name.as_ref().map(|name| format!(" \"{name}\"")).unwrap_or_default();
         format!("thread {}{name}", self.tid)
     }
+
+    fn identity(&self) -> String {
+        format!("{} of {}", self.label(), process_name(self.pid, self.rank))
+    }
+
+    fn activity(&self) -> String {
+        let call = self.call.as_deref().unwrap_or("a call");
+        let doing = match self.role {
+            ThreadRole::Caller => format!("in {call}"),
+            ThreadRole::Victim => format!("victim, in {call}"),
+            ThreadRole::Callback => format!("in a host callback from {call}"),
+            ThreadRole::Poller => format!("polling with {call}"),
+            ThreadRole::Capturer => format!("capturing since {call}"),
+            ThreadRole::Predecessor => format!("earlier, in {call}"),
+            ThreadRole::Bystander => "outside the driver".into(),
+        };
+        let time = self.blocked_ms.map(|time| format!(" for {}", units::millis(time)));
+        let lock = if self.holds_interpreter_lock { ", holding the interpreter lock" } else { "" };
+        format!("{doing}{}{lock}", time.unwrap_or_default())
+    }
 }
 
 impl fmt::Display for ThreadState {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} of {}: ", self.label(), process_name(self.pid, self.rank))?;
-        let call = self.call.as_deref().unwrap_or("a call");
-        match self.role {
-            ThreadRole::Caller => write!(f, "in {call}"),
-            ThreadRole::Victim => write!(f, "victim, in {call}"),
-            ThreadRole::Callback => write!(f, "in a host callback from {call}"),
-            ThreadRole::Poller => write!(f, "polling with {call}"),
-            ThreadRole::Capturer => write!(f, "capturing since {call}"),
-            ThreadRole::Predecessor => write!(f, "earlier, in {call}"),
-            ThreadRole::Bystander => f.write_str("outside the driver"),
-        }?;
-        self.blocked_ms.iter().try_for_each(|&time| write!(f, " for {}", units::millis(time)))?;
-        f.write_str(if self.holds_interpreter_lock { ", holding the interpreter lock" } else { "" })
+        write!(f, "{}: {}", self.identity(), self.activity())
     }
 }
