@@ -184,24 +184,36 @@ class Bench:
                 ]
                 print(f"k rounds/s by threads, {mode}, {streams} streams  ", *rates, flush=True)
 
-    def peaks(self, arguments: str) -> list[int]:
-        """The peak memory of the supervisor and of its worker, in KiB."""
-        command = [self.binary, *arguments.split()]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        children, peaks = Path(f"/proc/{process.pid}/task/{process.pid}/children"), [0, 0]
-        while process.poll() is None:
-            pids = [process.pid, *map(int, children.read_text().split()), 0]
-            peaks = [max(peak, peak_kib(pid)) for peak, pid in zip(peaks, pids, strict=False)]
-            time.sleep(0.02)
+    def peaks(self, arguments: str) -> tuple[list[int], bool]:
+        """The peak KiB of the supervisor and of its worker, and whether the worker loaded NVML.
+
+        The first stall of over 500 µs makes it do so, which costs the same in a run of any length.
+        A busy process brings that about at the start, so that it is not left to chance.
+        """
+        busy = f"taskset -c {self.cpu} timeout 1.5 sh -c 'while :; do :; done'"
+        command = [self.binary, *arguments.split(), "--cpu", f"{self.cpu}-{self.cpu + 3}"]
+        peaks, nvml = [0, 0], False
+        with (
+            subprocess.Popen(busy, shell=True),
+            subprocess.Popen(command, stdout=subprocess.DEVNULL) as process,
+        ):
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            while process.poll() is None:
+                pids = [process.pid, *map(int, children.read_text().split()), 0]
+                peaks = [max(peak, peak_kib(pid)) for peak, pid in zip(peaks, pids, strict=False)]
+                with contextlib.suppress(OSError):
+                    nvml = nvml or "libnvidia-ml" in Path(f"/proc/{pids[1]}/maps").read_text()
+                time.sleep(0.02)
         if process.returncode not in (0, 1):
             sys.exit(f"{command} exited with {process.returncode}")
-        return peaks
+        return peaks, nvml
 
     def memory(self) -> None:
         """Peak memory at 10 million rounds against 1 million."""
         for name, threshold in [("no stall", "100ms"), ("every round a stall", "1ns")]:
             soak = f"soak -w flag --threads 4 --streams 4 --threshold {threshold} -n"
-            short, long = self.peaks(f"{soak} 1M"), self.peaks(f"{soak} 10M")
+            (short, nvml_short), (long, nvml_long) = (self.peaks(f"{soak} {n}M") for n in (1, 10))
+            print(f"memory, {name}, NVML loaded: {nvml_long} against {nvml_short}")
             for who, before, after in zip(["supervisor", "worker"], short, long, strict=True):
                 met = "met" if after <= 1.05 * before else "MISSED"
                 sizes = f"{after} KiB against {before}: {after / before:.3f}"
