@@ -1,6 +1,6 @@
 //! The machine code: stubs that lead to one wrapper, and a `dlsym` that leaves no frame behind.
 //!
-//! No wrapped call takes a floating-point argument, or more than [`WORDS`] words. So one wrapper
+//! No wrapped call takes a floating-point argument, or more than 14 words. So one wrapper
 //! that passes that many words on has the right signature for every version of every call.
 
 use std::arch::{asm, global_asm, naked_asm};
@@ -11,7 +11,6 @@ use crate::local::Local;
 use crate::record::watched::Registers;
 use crate::{call, lookup};
 
-pub const WORDS: usize = 14;
 /// The size of each stub in [`thunks`].
 pub const THUNK_BYTES: usize = 12;
 
@@ -20,27 +19,27 @@ const IN_REGISTERS: usize = if X86 { 6 } else { 8 };
 pub const SYS_GETTID: c_long = if X86 { 186 } else { 178 };
 pub const OLDEST_GLIBC: &std::ffi::CStr = if X86 { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
 
-/// The stack as [`enter`] leaves it: the arguments that came in registers, the frame pointer, the
-/// return address, and the arguments that came on the stack. An index is that of an argument.
-#[repr(C)]
-pub struct Frame([u64; WORDS + 2]);
+/// A call as it reached its stub.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    in_registers: &'a [u64; IN_REGISTERS],
+    /// Its stack pointer is at the rest of the arguments.
+    pub caller: Registers,
+}
 
-impl std::ops::Index<usize> for Frame {
+impl std::ops::Index<usize> for Frame<'_> {
     type Output = u64;
 
+    /// Gives an argument, or for one beyond the call's own whatever is in its place.
     #[inline(always)]
     fn index(&self, index: usize) -> &u64 {
-        &self.0[if index < IN_REGISTERS { index } else { index + 2 } % self.0.len()]
+        let on_stack = || (self.caller.sp as *const u64).wrapping_add(index - IN_REGISTERS);
+        // SAFETY: the caller's stack goes on for more than 14 words.
+        self.in_registers.get(index).unwrap_or_else(|| unsafe { &*on_stack() })
     }
 }
 
-impl Frame {
-    #[inline(always)]
-    pub fn caller(&self) -> Registers {
-        let sp = &raw const self[IN_REGISTERS] as u64;
-        Registers { pc: self.0[IN_REGISTERS + 1], sp, fp: self.0[IN_REGISTERS] }
-    }
-
+impl Frame<'_> {
     /// Calls `function` with these arguments, but for the second.
     ///
     /// # Safety
@@ -150,34 +149,53 @@ pub extern "C" fn thunks() {
     )
 }
 
-/// Lays the arguments out as a [`Frame`], and calls the wrapper.
+/// Puts the binding and the caller's registers where floating-point arguments go.
+///
+/// It jumps on, so that the driver runs only one frame deeper than it would have.
 #[unsafe(naked)]
 pub extern "C" fn enter() {
     #[cfg(target_arch = "x86_64")]
     naked_asm!(
         ".cfi_startproc",
-        "push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
-        "mov rbp, rsp; .cfi_def_cfa_register rbp",
-        "push r9; push r8; push rcx; push rdx; push rsi; push rdi",
-        "mov rdi, r11; mov rsi, rsp; call {wrapper}",
-        "leave; .cfi_def_cfa rsp, 8",
-        "ret",
+        "movq xmm0, r11; movq xmm1, qword ptr [rsp]",
+        "lea r11, [rsp + 8]; movq xmm2, r11; movq xmm3, rbp",
+        "jmp {entered}",
         ".cfi_endproc",
-        wrapper = sym call::wrapper,
+        entered = sym entered,
     );
     #[cfg(target_arch = "aarch64")]
     naked_asm!(
         ".cfi_startproc",
-        "sub sp, sp, 80; .cfi_def_cfa_offset 80",
-        "stp x29, x30, [sp, 64]; .cfi_offset x29, -16; .cfi_offset x30, -8",
-        "add x29, sp, 64",
-        "stp x0, x1, [sp]; stp x2, x3, [sp, 16]; stp x4, x5, [sp, 32]; stp x6, x7, [sp, 48]",
-        "mov x0, x9; mov x1, sp; bl {wrapper}",
-        "ldp x29, x30, [sp, 64]; add sp, sp, 80; .cfi_def_cfa_offset 0",
-        "ret",
+        "fmov d0, x9; fmov d1, x30; mov x9, sp; fmov d2, x9; fmov d3, x29",
+        "b {entered}",
         ".cfi_endproc",
-        wrapper = sym call::wrapper,
+        entered = sym entered,
     );
+}
+
+/// It declares no argument on the stack: the compiler would be free to overwrite that place, which
+/// for a shorter call is the caller's own.
+unsafe extern "C" fn entered(
+    a: u64,
+    b: u64,
+    c: u64,
+    d: u64,
+    e: u64,
+    f: u64,
+    #[cfg(target_arch = "aarch64")] g: u64,
+    #[cfg(target_arch = "aarch64")] h: u64,
+    bound: f64,
+    pc: f64,
+    sp: f64,
+    fp: f64,
+) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    let in_registers = &[a, b, c, d, e, f];
+    #[cfg(target_arch = "aarch64")]
+    let in_registers = &[a, b, c, d, e, f, g, h];
+    let caller = Registers { pc: pc.to_bits(), sp: sp.to_bits(), fp: fp.to_bits() };
+    // SAFETY: a stub has come here with its own binding.
+    unsafe { call::wrapper(bound.to_bits() as *const _, &Frame { in_registers, caller }) }
 }
 
 /// The real `dlsym` takes the meaning of `RTLD_NEXT` from its return address, so whatever the

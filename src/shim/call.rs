@@ -22,7 +22,8 @@ const CONFIGURED_STREAM: usize = 4;
 
 /// # Safety
 /// Only a stub may call this, with its own binding.
-pub unsafe extern "C" fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 {
+#[inline(always)]
+pub unsafe fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 {
     // SAFETY: a binding is static.
     let (binding, local) = (Binding(unsafe { (*bound).load(Relaxed) }), Local::own());
     if binding.is_plain()
@@ -33,8 +34,8 @@ pub unsafe extern "C" fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 
         // SAFETY: the arguments are those that the program meant for this very function.
         return unsafe { noted::<true>(local, place, binding, call, frame) };
     }
-    // SAFETY: as the caller promises.
-    unsafe { any_call(bound, frame) }
+    // SAFETY: as the caller promises. It gets a copy, so that the frame can stay in registers.
+    unsafe { any_call(bound, &{ *frame }) }
 }
 
 /// Kept apart, so that a launch runs through little code.
@@ -47,7 +48,7 @@ unsafe fn any_call(bound: *const AtomicU64, frame: &Frame) -> u32 {
     // SAFETY: a binding is static, and only an export's can lack an address.
     let binding = unsafe {
         let binding = Some(Binding((*bound).load(Relaxed))).filter(|bound| bound.address() != 0);
-        binding.or_else(|| (*bound.cast::<Export>()).resolve(frame.caller().pc as usize))
+        binding.or_else(|| (*bound.cast::<Export>()).resolve(frame.caller.pc as usize))
     };
     let Some((binding, call)) = binding.and_then(|binding| Some((binding, binding.call()?))) else {
         return STUB_LIBRARY;
@@ -85,7 +86,7 @@ unsafe fn noted<const PLAIN: bool>(
 ) -> u32 {
     let Place { process, thread, .. } = place;
     let role = call.role();
-    let mut note = Note { object: arguments[0], caller: arguments.caller(), ..local.note(call) };
+    let mut note = Note { object: arguments[0], caller: arguments.caller, ..local.note(call) };
     let names_context = !PLAIN && call == Call::CtxSynchronize && binding.version() > 1;
     note.context =
         if names_context && arguments[0] != 0 { arguments[0] } else { local.context.get() };
