@@ -137,3 +137,9 @@ fn a_gpu_in_exclusive_use_is_neither_failed_nor_missing() {
     let options = "--simulate=exclusive-mode --simulate-gpus 2 --expect-gpus 2";
     assert_eq!(verdicts(&report(&format!("{CHECK} {options}"), 3)), ["pass", "error"]);
 }
+
+#[test]
+fn the_tables_give_no_stall_as_a_median_and_count_the_missing_gpus() {
+    let text = crate::support::run("check --simulate=stall --expect-gpus 8").expect(1).stdout;
+    assert!(text.contains(" stalled ") && text.contains(" of 8 GPUs passed"), "{text}");
+}

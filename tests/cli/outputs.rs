@@ -84,9 +84,10 @@ fn off_a_terminal_there_is_no_colour_no_progress_and_no_wide_line() {
 
 #[test]
 fn a_table_breaks_no_name() {
-    let name = "stream-synchronize-legacy";
-    let text = run(&format!("calls --simulate {name} mem-free mem-free-async")).expect(0).stdout;
-    assert!(text.contains(name), "{text}");
+    let text = run("calls --simulate").stdout;
+    for name in ["stream-synchronize-legacy", "dtoh-async-pageable-other"] {
+        assert!(text.contains(name), "{text}");
+    }
 }
 
 #[test]
