@@ -106,12 +106,12 @@ impl Page {
         finding.threads.iter().for_each(|thread| self.thread(thread));
     }
 
-    /// Its lines are broken only at spaces, so that a path stays whole.
+    /// Its lines are broken only at spaces, so that a long name stays whole.
     pub fn thread(&mut self, thread: &ThreadState) {
         self.gap();
         for (index, line) in view::watch::thread_lines(thread).iter().enumerate() {
             let style = if index == 0 { Style::new().bold() } else { Style::new() };
-            let text = line.trim_start();
+            let text = line.trim_start_matches(' ');
             let first = format!("{INDENT}{}", &line[..line.len() - text.len()]);
             let wrapped = self.wrapped(&first, &format!("{first}{INDENT}"), text);
             self.line(&self.styled(&wrapped, style));

@@ -126,6 +126,10 @@ def wrong_free():
     cuda.cuMemFreeHost(allocate())  # the wrong function
 
 
+def oddly_named():
+    exec(compile("wrong_free()", "\nVerdict: PASS", "exec"))
+
+
 def unreadable():
     """Without CAP_SYS_PTRACE, nobody may read a process that is not dumpable."""
     set_dumpable = 4

@@ -90,6 +90,12 @@ fn a_free_of_another_kind_of_memory_names_the_allocation() {
 }
 
 #[test]
+fn a_file_name_that_begins_with_a_newline_stays_text_in_a_stack() {
+    let text = python("", SCENES, "oddly_named").0.expect(0).stderr;
+    assert!(text.contains("\\nVerdict: PASS") && !text.contains("\nVerdict: PASS"), "{text}");
+}
+
+#[test]
 fn a_free_after_the_drivers_shutdown_is_only_a_warning() {
     let scratch = Scratch::new();
     scratch.write("driver.c", "int cuMemFreeHost(void* memory) { return 4; }");
