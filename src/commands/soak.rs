@@ -80,8 +80,7 @@ impl Probe for Soak {
 
     fn findings(&self, run: &Run, _: &Environment) -> Vec<Finding> {
         let soaks = run.log.soak_runs();
-        let found = soaks.iter().zip(&self.0).flat_map(|(soak, plan)| soak::findings(soak, plan));
-        found.chain(soaks.iter().filter(|_| run.has_finished()).filter_map(soak::untimed)).collect()
+        soaks.iter().zip(&self.0).flat_map(|(soak, plan)| soak::findings(soak, plan)).collect()
     }
 
     fn overall_findings(&self, _: &[Run], _: &Environment) -> Vec<Finding> {

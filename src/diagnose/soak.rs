@@ -16,17 +16,17 @@ const FEWEST_ROUNDS: u64 = 50;
 
 pub fn findings(run: &SoakRun, plan: &Plan) -> Vec<Finding> {
     let stalls = run.stall_causes.iter().map(|total| stalls(run, plan, total));
-    let findings = stalls.chain(over_budget(run, plan)).chain(slow_throughout(run, plan));
+    let overall = [over_budget(run, plan), slow_throughout(run, plan), untimed(run)];
+    let findings = stalls.chain(overall.into_iter().flatten());
     findings.map(|finding| finding.evidence("wait", name_of(run.wait))).collect()
 }
 
-/// For a finished run that timed no round, and so could have found nothing.
-pub fn untimed(run: &SoakRun) -> Option<Finding> {
+/// For a run that timed no round, and so could have found nothing.
+fn untimed(run: &SoakRun) -> Option<Finding> {
     (run.iterations_suspended > 0 && run.latency.is_none()).then(|| {
         Finding::setup("suspended", "every round was interrupted by a suspension")
-            .detail("No round could be held against --threshold or --max-p99.")
+            .detail("No round could be held against a limit.")
             .remedy(super::failure::STOP_SUSPENDING)
-            .evidence("wait", name_of(run.wait))
     })
 }
 

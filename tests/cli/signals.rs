@@ -108,6 +108,16 @@ fn time_spent_suspended_is_neither_a_stall_nor_a_hang() {
 }
 
 #[test]
+fn a_run_whose_only_round_was_suspended_is_no_pass() {
+    let run = under_way("", "soak --simulate --wait block --work 6s -n 1");
+    signal(-run.running.pid(), SIGSTOP);
+    thread::sleep(Duration::from_secs(2));
+    signal(-run.running.pid(), SIGCONT);
+    let report = run.running.finish().expect(3).json();
+    assert_eq!(only_error(&report)["evidence"]["cause"], "suspended");
+}
+
+#[test]
 fn a_killed_worker_is_no_pass() {
     let run = under_way("", &format!("{SOAK} --duration 1h"));
     signal(run.worker, SIGKILL);
