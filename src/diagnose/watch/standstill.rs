@@ -14,6 +14,8 @@ const SEE_THE_GPU: &str = "See with nvidia-smi whether the GPU is busy. If it is
 /// A standstill, and the waits of its snapshot that it accounts for, by index, the chief first.
 struct Story<'a> {
     still: &'a Standstill,
+    /// The standstill's own wait, or the callback that it has locked out.
+    chief: &'a Wait,
     parties: Vec<usize>,
     is_deadlock: bool,
 }
@@ -47,7 +49,7 @@ impl<'a> Story<'a> {
         parties.extend(
             victims.into_iter().filter(|victim| !parties.contains(victim)).collect::<Vec<_>>(),
         );
-        Self { still, parties, is_deadlock }
+        Self { still, chief, parties, is_deadlock }
     }
 
     fn party(&self, position: usize) -> Option<&'a Wait> {
@@ -146,12 +148,12 @@ fn draft(log: &Log, story: &Story) -> Option<Draft> {
 
 /// All the threads of the snapshot, with the parties first.
 fn cast(log: &Log, story: &Story) -> Vec<ThreadState> {
-    let (snapshot, wait) = (&story.still.snapshot, story.party(0).unwrap_or(&story.still.wait));
+    let (snapshot, chief) = (&story.still.snapshot, &story.chief.act);
     let mut all: Vec<_> = threads::all(log, snapshot).into_iter().enumerate().collect();
     let position = |index: usize| story.parties.iter().position(|&party| party == index);
     for (index, thread) in &mut all {
         let only_held_up =
-            || !story.is_deadlock || !waits_for(&snapshot.waits[*index], &wait.act, snapshot);
+            || !story.is_deadlock || !waits_for(&snapshot.waits[*index], chief, snapshot);
         if position(*index).is_some_and(|position| position > 0) && only_held_up() {
             thread.role = ThreadRole::Victim;
         }
@@ -163,13 +165,11 @@ fn cast(log: &Log, story: &Story) -> Vec<ThreadState> {
 fn deadlock(story: &Story, threads: &[ThreadState]) -> Finding {
     let (callback, waiter) = (&threads[0], &threads[1]);
     let call = waiter.call.as_deref().unwrap_or_default();
-    let wait = &story.still.wait;
-    let time = story.party(0).filter(|_| wait.doing != Doing::Callback).unwrap_or(wait).act.time;
     let finding = Finding::error(
         Kind::Deadlock,
         format!("a host callback does not return, and {call} waits for it"),
     )
-    .detail(format!("The callback has run for {}.", units::duration(time)));
+    .detail(format!("The callback has run for {}.", units::duration(story.chief.act.time)));
     let holder =
         threads[1..story.parties.len()].iter().find(|thread| thread.holds_interpreter_lock);
     let needs_lock = callback.stack.iter().any(Frame::takes_interpreter_lock);
