@@ -143,3 +143,10 @@ fn the_tables_give_no_stall_as_a_median_and_count_the_missing_gpus() {
     let text = crate::support::run("check --simulate=stall --expect-gpus 8").expect(1).stdout;
     assert!(text.contains(" stalled ") && text.contains(" of 8 GPUs passed"), "{text}");
 }
+
+#[test]
+fn a_simulated_slow_release_strikes_a_latch_window() {
+    let report = report("check --simulate=slow-release --threshold 1 --hang-timeout 20", 0);
+    let details: Vec<_> = findings(&report, "warning").iter().map(|it| &it["detail"]).collect();
+    assert!(details.iter().any(|it| it.to_string().contains("the latch window")), "{details:?}");
+}
