@@ -2,23 +2,19 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+mod abi;
+mod analysis;
 mod cli;
 mod commands;
 mod cuda;
-mod diagnose;
-mod driver_file;
+mod evidence;
+mod launch;
 mod names;
-mod observe;
-mod probes;
-mod procfs;
-mod record;
+mod probe;
 mod report;
-mod selector;
-mod simulation;
-mod supervise;
+mod system;
 mod units;
 mod watch;
-mod worker;
 
 use std::env;
 use std::io::{self, Write};
@@ -27,7 +23,8 @@ use std::process::ExitCode;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
-use probes::hazards::fork_after_init;
+use probe::experiments::hazards::fork_after_init;
+use probe::worker;
 
 const USAGE_ERROR: u8 = 2;
 
@@ -35,7 +32,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let result = match &arguments[..] {
         [role] if role == worker::ARGUMENT => worker::main().map(|()| 0),
-        [role] if role == watch::relay::WITNESS_ARGUMENT => watch::relay::witness().map(|()| 0),
+        [role] if role == launch::relay::WITNESS_ARGUMENT => launch::relay::witness().map(|()| 0),
         [role, library] if role == fork_after_init::ARGUMENT => {
             fork_after_init::child_main(&library.to_string_lossy()).map(|()| 0)
         }

@@ -5,7 +5,7 @@ use clap::builder::PossibleValue;
 
 use super::common::ProbeArgs;
 use super::values::Listed;
-use crate::probes::calls::{CATALOGUE, Case};
+use crate::probe::experiments::calls::{CATALOGUE, Case};
 
 #[derive(Args)]
 pub struct CallsArgs {

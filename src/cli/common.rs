@@ -7,8 +7,8 @@ use anyhow::bail;
 use clap::Args;
 
 use super::{Global, values};
+use crate::probe::selector::Selector;
 use crate::report::output::{Format, Outputs};
-use crate::selector::Selector;
 
 pub const DEFAULT_THRESHOLD: Duration = Duration::from_millis(100);
 pub const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(10);

@@ -5,7 +5,7 @@ use clap::builder::PossibleValue;
 
 use super::common::ProbeArgs;
 use super::values::{self, Listed};
-use crate::probes::hazards::{HAZARDS, Hazard};
+use crate::probe::experiments::hazards::{HAZARDS, Hazard};
 
 #[derive(Args)]
 pub struct HazardsArgs {

@@ -8,7 +8,7 @@ use clap::Args;
 use super::calls::{Cases, cases, selected};
 use super::common::{DEFAULT_THRESHOLD, ProbeArgs, SHORTEST_THRESHOLD};
 use super::values;
-use crate::probes::latch::Plan;
+use crate::probe::experiments::latch::Plan;
 use crate::units;
 
 const SHORTEST_LATCH: Duration = Duration::from_micros(1);

@@ -8,7 +8,8 @@ use clap::Args;
 use clap::builder::PossibleValue;
 
 use super::values::{self, Listed};
-use crate::simulation::{Scenario, Simulation};
+use crate::abi::scenario::Scenario;
+use crate::system::simulation::Simulation;
 
 const HEALTHY: &str = "healthy";
 const MOST_GPUS: u64 = 64;

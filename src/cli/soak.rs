@@ -9,9 +9,9 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::common::{ProbeArgs, SHORTEST_THRESHOLD};
 use super::values::{self, Listed};
-use crate::diagnose::environment::{self, Environment};
-use crate::probes::soak::{Length, Plan};
-use crate::record::MAX_THREADS;
+use crate::probe::environment::{self, Environment};
+use crate::probe::experiments::soak::{Length, Plan};
+use crate::probe::record::MAX_THREADS;
 use crate::report::model::{WaitMode, name_of};
 
 const MAX_STREAMS: u64 = 64;

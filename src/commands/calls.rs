@@ -3,21 +3,21 @@
 use super::listing;
 use super::progress::Status;
 use super::session::{FIRST_DEVICE, Probe, Session};
+use crate::abi::Call;
 use crate::cli::Global;
 use crate::cli::calls::{CallsArgs, selected};
 use crate::cli::common::DEFAULT_THRESHOLD;
 use crate::cli::simulate::Exercises;
-use crate::diagnose::calls;
-use crate::diagnose::environment::Environment;
-use crate::probes::calls::{CATALOGUE, Case};
-use crate::record::Call;
+use crate::probe::environment::Environment;
+use crate::probe::experiments::calls::{CATALOGUE, Case};
+use crate::probe::supervise::Run;
+use crate::probe::verdict::calls;
+use crate::probe::worker::protocol::Step;
 use crate::report::model::{
     Body, CallsMeasurements, CallsRun, CallsSettings, CommonSettings, Finding,
 };
 use crate::report::view;
-use crate::supervise::Run;
 use crate::units;
-use crate::worker::protocol::Step;
 
 struct Calls {
     cases: Vec<&'static Case>,

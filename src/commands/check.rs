@@ -7,18 +7,18 @@ use super::stamp;
 use crate::cli::Global;
 use crate::cli::check::{CheckArgs, HANG_TIMEOUT};
 use crate::cli::simulate::Exercises;
-use crate::diagnose::environment::Environment;
-use crate::diagnose::{self, check, ending};
-use crate::probes::{latch, soak};
+use crate::probe::environment::Environment;
+use crate::probe::experiments::{latch, soak};
+use crate::probe::selector::Selector;
+use crate::probe::supervise::{Ending, Run};
+use crate::probe::verdict::{self, check, ending};
+use crate::probe::worker::WATCHDOG_LIMIT;
+use crate::probe::worker::protocol::Step;
 use crate::report::model::{
     Body, CheckMeasurements, CheckSettings, CommonSettings, Device, DeviceResult, Finding, SoakRun,
     Verdict, WaitMode,
 };
-use crate::selector::Selector;
-use crate::supervise::{Ending, Run};
 use crate::units;
-use crate::worker::WATCHDOG_LIMIT;
-use crate::worker::protocol::Step;
 
 /// Enough for a stall to repeat, and for the contract to be judged after one.
 const WINDOWS: u64 = 3;
@@ -76,7 +76,7 @@ impl<'a> Check<'a> {
     fn judge(&self, run: &Run, soaks: &[SoakRun]) -> Vec<Finding> {
         let mut parts = self.latch.findings(run, &self.environment);
         for (soak, plan) in soaks.iter().zip(&self.soaks) {
-            parts.extend(diagnose::soak::findings(soak, plan));
+            parts.extend(verdict::soak::findings(soak, plan));
         }
         let windows = run.log.latch_run();
         check::findings(parts, &check::stalls(windows.as_ref(), soaks), self.args.threshold)

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::bail;
 
 use super::stamp::Stamp;
+use crate::analysis::compare::{self, Profile, Tolerance, fleet, pair};
 use crate::cli::Global;
 use crate::cli::compare::CompareArgs;
-use crate::diagnose::compare::{self, Profile, Tolerance, fleet, pair};
 use crate::report::model::{Body, CompareMeasurements, CompareSettings, Report};
 use crate::report::saved::{self, Notes};
 
@@ -39,7 +39,7 @@ pub fn run(args: &CompareArgs, global: &Global) -> anyhow::Result<u8> {
             bail!("a saved comparison cannot be compared again ({})", notes.skipped.join("; "))
         }
     };
-    findings.extend(compare::unused(&notes));
+    findings.extend(compare::unused(&notes.unreadable, &notes.skipped));
 
     let paths = args.paths.iter().map(|path| saved::name(path)).collect();
     let settings = CompareSettings { paths, tolerance_percent: args.tolerance };

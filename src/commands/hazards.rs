@@ -7,15 +7,15 @@ use crate::cli::Global;
 use crate::cli::common::DEFAULT_THRESHOLD;
 use crate::cli::hazards::HazardsArgs;
 use crate::cli::simulate::Exercises;
-use crate::diagnose::environment::Environment;
-use crate::diagnose::hazards;
-use crate::probes::hazards::{Arm, Hazard, Plan, Use};
+use crate::probe::environment::Environment;
+use crate::probe::experiments::hazards::{Arm, Hazard, Plan, Use};
+use crate::probe::supervise::Run;
+use crate::probe::verdict::hazards;
+use crate::probe::worker::protocol::{Job, Step};
 use crate::report::model::{
     Body, CommonSettings, Finding, HazardResult, HazardsMeasurements, HazardsRun, HazardsSettings,
 };
 use crate::report::view::Block;
-use crate::supervise::Run;
-use crate::worker::protocol::{Job, Step};
 
 struct Hazards {
     selected: Vec<&'static Hazard>,

@@ -4,10 +4,10 @@ use super::session::{Probe, Session};
 use crate::cli::Global;
 use crate::cli::common::ProbeArgs;
 use crate::cli::simulate::Exercises;
-use crate::diagnose::environment::Environment;
+use crate::probe::environment::Environment;
+use crate::probe::selector::Selector;
+use crate::probe::supervise::Run;
 use crate::report::model::{Body, CommonSettings, Finding, InfoMeasurements, Startup};
-use crate::selector::Selector;
-use crate::supervise::Run;
 use crate::units;
 
 struct Info;

@@ -5,14 +5,14 @@ use super::session::{FIRST_DEVICE, Probe, Session};
 use crate::cli::Global;
 use crate::cli::latch::LatchArgs;
 use crate::cli::simulate::Exercises;
-use crate::diagnose::environment::Environment;
-use crate::diagnose::latch;
-use crate::probes::latch::Plan;
+use crate::probe::environment::Environment;
+use crate::probe::experiments::latch::Plan;
+use crate::probe::supervise::Run;
+use crate::probe::verdict::latch;
+use crate::probe::worker::WATCHDOG_LIMIT;
+use crate::probe::worker::protocol::Step;
 use crate::report::model::{Body, CommonSettings, Finding, LatchMeasurements, LatchSettings};
-use crate::supervise::Run;
 use crate::units;
-use crate::worker::WATCHDOG_LIMIT;
-use crate::worker::protocol::Step;
 
 pub fn run(args: &LatchArgs, global: &Global) -> anyhow::Result<u8> {
     let plan = args.plan()?;

@@ -3,12 +3,12 @@
 use console::Term;
 use serde::Serialize;
 
+use crate::abi::scenario::Scenario;
 use crate::cli::Global;
 use crate::report::model::SCHEMA_VERSION;
 use crate::report::output;
 use crate::report::text::Page;
 use crate::report::view::Block;
-use crate::simulation::Scenario;
 
 /// Prints `blocks`, or with `--json` a document that has `entries` under `key`.
 pub fn print(

@@ -9,13 +9,15 @@ use super::stamp::Stamp;
 use crate::cli::Global;
 use crate::cli::common::{DEFAULT_HANG_TIMEOUT, ProbeArgs};
 use crate::cli::simulate::Exercises;
-use crate::diagnose::environment::Environment;
-use crate::diagnose::{ending, environment};
+use crate::probe::environment;
+use crate::probe::environment::Environment;
+use crate::probe::selector::Selector;
+use crate::probe::supervise::{self, Limits, Run};
+use crate::probe::verdict::ending;
+use crate::probe::worker::protocol::{Job, Step};
 use crate::report::model::{Body, CommonSettings, Device, Driver, Finding, Report};
 use crate::report::output::Outputs;
-use crate::selector::Selector;
-use crate::supervise::{self, Limits, Run, signals};
-use crate::worker::protocol::{Job, Step};
+use crate::system::signals;
 
 /// How often a long run saves its results so far.
 const REFRESH: Duration = Duration::from_secs(2);

@@ -6,16 +6,16 @@ use super::stamp;
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
 use crate::cli::soak::SoakArgs;
-use crate::diagnose::environment::Environment;
-use crate::diagnose::soak;
-use crate::observe::SoakTally;
-use crate::probes::soak::{Length, Plan};
+use crate::probe::environment::Environment;
+use crate::probe::experiments::soak::{Length, Plan};
+use crate::probe::observe::SoakTally;
+use crate::probe::supervise::Run;
+use crate::probe::verdict::soak;
+use crate::probe::worker::protocol::Step;
 use crate::report::model::{
     Body, CommonSettings, Finding, SoakMeasurements, SoakSettings, WaitMode,
 };
-use crate::supervise::Run;
 use crate::units;
-use crate::worker::protocol::Step;
 
 /// A simulated fault strikes in this round, so that there are results before it.
 const FAULT_ROUND: u64 = 100;

@@ -3,9 +3,9 @@
 use std::env;
 use std::time::Instant;
 
-use crate::diagnose::environment::{self, Environment};
+use crate::probe::environment::{self, Environment};
 use crate::report::model::{Body, Finding, Host, Report, SCHEMA_VERSION, Timestamp, Verdict};
-use crate::simulation::Simulation;
+use crate::system::simulation::Simulation;
 
 pub struct Stamp {
     started: Instant,

@@ -16,7 +16,8 @@ use cudarc::driver::sys::{self, *};
 use libloading::Library;
 
 use super::{Code, Error, Result};
-use crate::record::{Call, Slot};
+use crate::abi::Call;
+use crate::cuda::Slot;
 
 /// The name under which applications load the driver.
 pub const DRIVER_LIBRARY: &str = "libcuda.so.1";

@@ -9,7 +9,7 @@ use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUdeviceptr};
 use super::api::{self, fetch};
 use super::module::Function;
 use super::{Result, Stream};
-use crate::record::clock;
+use crate::abi::clock;
 
 #[repr(C)]
 #[derive(Default)]

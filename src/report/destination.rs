@@ -13,7 +13,7 @@ use anyhow::Context;
 use rustix::fs::{Access, AtFlags, CWD, OFlags, access, fcntl_setfl, linkat};
 use tempfile::TempPath;
 
-use crate::record::rank::RANK_VARIABLES;
+use crate::abi::rank::RANK_VARIABLES;
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;

@@ -2,6 +2,7 @@
 
 pub mod brief;
 mod destination;
+mod driver_file;
 mod html;
 pub mod json;
 mod junit;

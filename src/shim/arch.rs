@@ -6,9 +6,9 @@
 use std::arch::{asm, global_asm, naked_asm};
 use std::ffi::c_long;
 
+use crate::abi::record::Registers;
 use crate::binding::{POOL, POOL_SIZE};
 use crate::local::Local;
-use crate::record::watched::Registers;
 use crate::{call, lookup};
 
 /// The size of each stub in [`thunks`].

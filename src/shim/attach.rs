@@ -5,11 +5,11 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use crate::local::Local;
-use crate::record::rank::RANK_VARIABLES;
-use crate::record::watched::{
+use crate::abi::rank::RANK_VARIABLES;
+use crate::abi::record::{
     self, Header, PROCESSES, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
 };
+use crate::local::Local;
 use crate::{arch, failure, sys};
 
 const NO_KEY: u32 = u32::MAX;
@@ -112,11 +112,11 @@ fn map<T>(fd: c_int, offset: usize) -> Option<&'static T> {
 
 fn claim_area(fd: c_int) -> Option<()> {
     let header: &Header = map(fd, 0)?;
-    (header.size.load(Relaxed) == watched::offset_of(PROCESSES) as u64).then_some(())?;
+    (header.size.load(Relaxed) == record::offset_of(PROCESSES) as u64).then_some(())?;
     let pid = sys::getpid();
     let is_won = |owner: &AtomicU32| owner.compare_exchange(0, pid, Acquire, Relaxed).is_ok();
     let index = header.owners.iter().position(is_won);
-    let area = index.and_then(|index| map::<Process>(fd, watched::offset_of(index)));
+    let area = index.and_then(|index| map::<Process>(fd, record::offset_of(index)));
     let Some((index, area)) = index.zip(area) else {
         header.dropped_processes.fetch_add(1, Relaxed);
         return None;

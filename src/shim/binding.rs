@@ -5,9 +5,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::abi::Call;
+use crate::abi::record::wrapped::Role;
 use crate::arch;
-use crate::record::Call;
-use crate::record::watched::wrapped::Role;
 
 pub const POOL_SIZE: usize = 4096;
 /// A search gives up after this many places, so that a full pool stays cheap.

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::abi::Call;
+use crate::abi::record::wrapped::{Role, Stream};
+use crate::abi::record::{Note, Thread};
 use crate::arch::Frame;
 use crate::attach::Place;
 use crate::binding::Binding;
 use crate::exports::Export;
 use crate::local::Local;
-use crate::record::Call;
-use crate::record::watched::wrapped::{Role, Stream};
-use crate::record::watched::{Note, Thread};
 use crate::{callback, failure, lookup, polling};
 
 pub const SUCCESS: u32 = 0;

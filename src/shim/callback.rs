@@ -5,12 +5,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::abi::Call;
+use crate::abi::record::{Note, Process, What};
 use crate::arch::Frame;
 use crate::attach::Place;
 use crate::binding::Binding;
 use crate::local::Local;
-use crate::record::Call;
-use crate::record::watched::{Note, Process, What};
 
 /// The stub to queue in place of the function that `call` was given.
 pub fn wrap(process: &Process, call: Call, arguments: &Frame, note: &mut Note) -> Option<u64> {

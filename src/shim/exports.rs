@@ -4,9 +4,9 @@ use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::abi::Call;
 use crate::arch::{enter, stub};
 use crate::binding::Binding;
-use crate::record::Call;
 
 /// It starts with its binding, so that a stub's pointer to one is a pointer to both.
 #[repr(C)]

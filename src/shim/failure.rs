@@ -6,10 +6,10 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use crate::abi::record::wrapped::Role;
+use crate::abi::record::{Header, Note, SEEN_BEFORE, What};
+use crate::abi::{Call, clock};
 use crate::attach::Place;
-use crate::record::watched::wrapped::Role;
-use crate::record::watched::{Header, Note, SEEN_BEFORE, What};
-use crate::record::{Call, clock};
 use crate::{getter, sys};
 
 const NOT_INITIALIZED: u32 = 3;

@@ -6,8 +6,8 @@
 use std::arch::naked_asm;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::abi::Call;
 use crate::binding::Binding;
-use crate::record::Call;
 
 static TARGET: AtomicUsize = AtomicUsize::new(0);
 

@@ -9,19 +9,9 @@
 extern crate core as std;
 
 #[macro_use]
-#[path = "../record"]
-#[allow(dead_code, unused_imports, reason = "the supervisor uses the rest")]
-mod record {
-    mod call;
-    pub mod clock;
-    mod in_flight;
-    pub mod rank;
-    #[macro_use]
-    pub mod watched;
-
-    pub use call::Call;
-    pub use in_flight::InFlight;
-}
+#[path = "../abi/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tool uses the rest")]
+mod abi;
 
 mod arch;
 mod attach;

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::abi::record::Note;
+use crate::abi::{Call, clock};
 use crate::arch;
 use crate::attach::{self, Place};
-use crate::record::watched::Note;
-use crate::record::{Call, clock};
 
 /// The counter stands in for the clock for this many ticks, which is about a millisecond.
 const TICKS_BETWEEN_READINGS: u64 = 1 << 21;

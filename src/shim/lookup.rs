@@ -4,11 +4,11 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::abi::Call;
 use crate::arch::{self, Frame};
 use crate::binding::Binding;
 use crate::exports::Export;
 use crate::getter;
-use crate::record::Call;
 use crate::sys::{self, RTLD_DEFAULT, RTLD_NEXT};
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::abi::Call;
+use crate::abi::record::wrapped::Role;
+use crate::abi::record::{Note, StackCopy};
 use crate::attach::Place;
-use crate::record::Call;
-use crate::record::watched::wrapped::Role;
-use crate::record::watched::{Note, StackCopy};
 
 const NOT_READY: u32 = 600;
 

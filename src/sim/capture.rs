@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::thread::{self, ThreadId};
 
-use crate::code::{self, Result};
+use crate::abi::Code;
+use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Id, World};
 
@@ -28,7 +29,7 @@ impl Capture {
     }
 
     pub fn add(&mut self, work: Work) -> Result {
-        self.work.as_mut().ok_or(code::STREAM_CAPTURE_INVALIDATED)?.push(work);
+        self.work.as_mut().ok_or(Code::STREAM_CAPTURE_INVALIDATED)?.push(work);
         Ok(())
     }
 }
@@ -54,7 +55,7 @@ impl World {
                 && hit(id, stream.context, capture)
             {
                 capture.work = None;
-                result = Err(code::STREAM_CAPTURE_UNSUPPORTED);
+                result = Err(Code::STREAM_CAPTURE_UNSUPPORTED);
             }
         }
         result

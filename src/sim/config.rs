@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::scenario::{AT_VAR, GPUS_VAR, SCENARIO_VAR, STALL_VAR, Scenario};
+use crate::abi::scenario::{AT_VAR, GPUS_VAR, SCENARIO_VAR, STALL_VAR, Scenario};
 
 pub struct Config {
     scenario: Option<Scenario>,

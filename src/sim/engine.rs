@@ -6,9 +6,10 @@ use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, Once};
 use std::thread;
 use std::time::Duration;
 
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
-use crate::scenario::Scenario;
+use crate::result::Result;
 use crate::schedule::Callback;
 use crate::world::{Id, World};
 
@@ -53,13 +54,13 @@ pub fn initialize() -> Result {
         thread::spawn(run_callbacks);
         INITIALIZED.store(true, SeqCst);
     });
-    INITIALIZED.load(SeqCst).then_some(()).ok_or(code::NOT_INITIALIZED)
+    INITIALIZED.load(SeqCst).then_some(()).ok_or(Code::NOT_INITIALIZED)
 }
 
 /// Runs the body of a driver call.
 pub fn call(body: impl FnOnce(&mut Driver) -> Result) -> Code {
     if !INITIALIZED.load(SeqCst) {
-        return code::NOT_INITIALIZED;
+        return Code::NOT_INITIALIZED;
     }
     let mut driver = Driver::lock();
     driver.suffer_host_fault();
@@ -69,7 +70,7 @@ pub fn call(body: impl FnOnce(&mut Driver) -> Result) -> Code {
     if driver.is_busy() {
         DEVICE_WORK.notify_one();
     }
-    code::of(result)
+    Code::of(result)
 }
 
 impl Driver {

@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
 use crate::engine::Driver;
 use crate::kernel::{Kernel, Program};
-use crate::scenario::Scenario;
 
 const REPEATED_STALLS: u64 = 5;
 /// How long another process has the GPU before it is our turn.

@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::code::{self, Code};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
-use crate::scenario::Scenario;
 
+/// No CUDA release defines this one.
+const UNDEFINED_CODE: Code = Code(12345);
 /// Word offsets in `LatchCell`.
 const RELEASE: usize = 0;
 const STARTED: usize = 16;
@@ -72,9 +74,9 @@ impl Kernel {
     pub fn run(&mut self) -> Progress {
         let fault = self.fault;
         match fault {
-            _ if self.program == Program::Fault => return Progress::Failed(code::LAUNCH_FAILED),
-            Some(Scenario::DeviceError) => return Progress::Failed(code::LAUNCH_FAILED),
-            Some(Scenario::UnknownCode) => return Progress::Failed(code::UNDEFINED),
+            _ if self.program == Program::Fault => return Progress::Failed(Code::LAUNCH_FAILED),
+            Some(Scenario::DeviceError) => return Progress::Failed(Code::LAUNCH_FAILED),
+            Some(Scenario::UnknownCode) => return Progress::Failed(UNDEFINED_CODE),
             Some(Scenario::NoStart) => return Progress::Running,
             _ if self.not_before.is_some_and(|turn| Instant::now() < turn) => {
                 return Progress::Running;

@@ -6,13 +6,15 @@
 
 #![allow(non_snake_case)]
 
+#[path = "../abi/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tool and the shim use the rest")]
+mod abi;
 mod api;
 mod capture;
-mod code;
 mod config;
 mod engine;
 mod fault;
 mod kernel;
-mod scenario;
+mod result;
 mod schedule;
 mod world;

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::time::Instant;
 
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
 use crate::kernel::{Kernel, Progress};
+use crate::result::Result;
 use crate::world::{EventState, Id, World};
 
 pub type HostFn = extern "C" fn(*mut c_void);
@@ -162,6 +163,6 @@ impl World {
     }
 
     pub fn status_of(&self, stream: Id) -> Code {
-        self.streams.get(&stream).map_or(code::SUCCESS, |s| code::of(self.usable(s.context)))
+        self.streams.get(&stream).map_or(Code::SUCCESS, |s| Code::of(self.usable(s.context)))
     }
 }

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::capture::Capture;
-use crate::code::{self, Code, Result};
 use crate::config::CONFIG;
 use crate::fault::Faults;
 use crate::kernel::Program;
-use crate::scenario::Scenario;
+use crate::result::Result;
 use crate::schedule::{Callback, Op, Work};
 
 /// An opaque handle. Handles are never reused.
@@ -110,13 +111,13 @@ impl World {
     /// The calling thread's context, if it can still be used.
     pub fn current(&self) -> Result<Id> {
         let id = CURRENT.with_borrow(|stack| stack.last().copied());
-        let id = id.ok_or(code::INVALID_CONTEXT)?;
+        let id = id.ok_or(Code::INVALID_CONTEXT)?;
         self.usable(id).map(|()| id)
     }
 
     pub fn usable(&self, context: Id) -> Result {
-        let context = self.contexts.get(&context).ok_or(code::INVALID_CONTEXT)?;
-        context.legacy.ok_or(code::CONTEXT_IS_DESTROYED)?;
+        let context = self.contexts.get(&context).ok_or(Code::INVALID_CONTEXT)?;
+        context.legacy.ok_or(Code::CONTEXT_IS_DESTROYED)?;
         context.sticky_error.map_or(Ok(()), Err)
     }
 
@@ -135,12 +136,12 @@ impl World {
             _ => handle,
         };
         let stream = self.streams.get(&id).filter(|stream| !stream.destroyed);
-        let context = stream.ok_or(code::INVALID_HANDLE)?.context;
+        let context = stream.ok_or(Code::INVALID_HANDLE)?.context;
         self.usable(context).map(|()| (id, context))
     }
 
     pub fn stream(&mut self, id: Id) -> Result<&mut Stream> {
-        self.streams.get_mut(&id).ok_or(code::INVALID_HANDLE)
+        self.streams.get_mut(&id).ok_or(Code::INVALID_HANDLE)
     }
 
     pub fn add_stream(&mut self, context: Id, blocking: bool) -> Id {

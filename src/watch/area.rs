@@ -15,9 +15,9 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create};
 
 use super::Limits;
-use crate::cuda::Code;
-use crate::record::clock;
-use crate::record::watched::{
+use crate::abi::Code;
+use crate::abi::clock;
+use crate::abi::record::{
     Header, PROCESSES, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, offset_of,
 };
 

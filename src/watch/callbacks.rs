@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::record::watched::Note;
+use crate::abi::record::Note;
 
 const MOST_QUEUED: usize = 1 << 18;
 

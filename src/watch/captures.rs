@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::observed::{Act, Capture, Incident};
-use crate::cuda::Code;
-use crate::record::Call;
+use crate::abi::Call;
+use crate::abi::Code;
 
 pub const GLOBAL: u64 = 0;
 pub const RELAXED: u64 = 2;

@@ -7,11 +7,11 @@ use super::callbacks::Callbacks;
 use super::captures::Captures;
 use super::ledger::Ledger;
 use super::observed::{Act, Doing, Incident, Log, Wait};
-use crate::cuda::Code;
-use crate::diagnose::watch::blocking;
-use crate::record::clock;
-use crate::record::watched::What;
-use crate::record::watched::wrapped::Role;
+use crate::abi::Code;
+use crate::abi::clock;
+use crate::abi::record::What;
+use crate::abi::record::wrapped::Role;
+use crate::analysis::watch::blocking;
 
 /// An incident is judged once the other threads have had this long to note their part in it.
 const SETTLE: Duration = Duration::from_millis(300);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::observed::{Act, Churn, Pointer, Times};
-use crate::cuda::Code;
-use crate::record::Call;
+use crate::abi::Call;
+use crate::abi::Code;
 
 /// Freed pointers are remembered in two generations of this many.
 const GENERATION: usize = 1 << 12;

@@ -5,11 +5,8 @@ mod callbacks;
 pub mod captures;
 mod history;
 mod ledger;
-mod libraries;
 pub mod observed;
 mod pauses;
-pub mod program;
-pub mod relay;
 mod stacks;
 mod standstill;
 mod tally;
@@ -25,12 +22,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use crate::record::clock;
-use crate::simulation::Simulation;
+use crate::abi::clock;
+use crate::launch::{libraries, program::Program, relay::Relay};
+use crate::system::simulation::Simulation;
 use area::Record;
 use observed::{Fate, Log, Snapshot};
-use program::Program;
-use relay::Relay;
 use stacks::Stacks;
 use tracker::Tracker;
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::cuda::Code;
-use crate::record::Call;
-use crate::record::watched::Note;
+use crate::abi::Call;
+use crate::abi::Code;
+use crate::abi::record::Note;
 use crate::report::model::{Frame, Language, Origin};
 
 /// Something that another thread, or a later call, will tell.

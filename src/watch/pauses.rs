@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::record::clock;
+use crate::abi::clock;
 
 const MOST_KEPT: usize = 1024;
 

@@ -10,9 +10,9 @@ use super::history::History;
 use super::observed::{self, Act, Doing, Fate, Log, Snapshot, Standstill, Wait};
 use super::stacks::{Stacks, Target, Whereabouts};
 use super::tracker::Live;
-use crate::procfs;
-use crate::record::watched::{Note, Thread, What};
-use crate::record::{Call, clock};
+use crate::abi::record::{Note, Thread, What};
+use crate::abi::{Call, clock};
+use crate::system::procfs;
 
 const MOST_STANDSTILLS: usize = 128;
 /// A process that uses more of a processor than one part in this many is busy, not waiting.

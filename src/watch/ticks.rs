@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::record::clock;
+use crate::abi::clock;
 
 const BASELINE_NS: u64 = 100_000_000;
 /// A reading that took longer than this was interrupted.

@@ -12,10 +12,10 @@ use super::pauses::Pauses;
 use super::stacks::{Stacks, Target, Whereabouts};
 use super::standstill::Vigil;
 use super::{Limits, Tick};
-use crate::procfs::{self, Stat};
-use crate::record::Call;
-use crate::record::watched::wrapped::Role;
-use crate::record::watched::{Note, Thread, What};
+use crate::abi::Call;
+use crate::abi::record::wrapped::Role;
+use crate::abi::record::{Note, Thread, What};
+use crate::system::procfs::{self, Stat};
 
 const MOST_NAMES: usize = 4096;
 

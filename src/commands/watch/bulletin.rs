@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use console::Term;
 
-use crate::diagnose::watch::{standstill, threads};
+use crate::analysis::watch::{standstill, threads};
 use crate::report::model::{Frame, Kind, Severity, name_of};
 use crate::report::text::Page;
 use crate::report::view::Block;

@@ -13,19 +13,19 @@ use anyhow::{Context, ensure};
 use console::Term;
 
 use super::stamp::Stamp;
+use crate::analysis::watch::{self as diagnose, measurements};
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
 use crate::cli::watch::WatchArgs;
-use crate::diagnose::environment;
-use crate::diagnose::watch::{self as diagnose, measurements};
+use crate::launch::program::{self, Program};
+use crate::launch::relay::{self, Relay};
+use crate::probe::environment;
 use crate::report::model::{Body, Driver, Finding, Report, Severity, WatchSettings};
 use crate::report::output::{Format, Outputs, write_to_stream};
 use crate::report::text::{self, Page};
 use crate::report::{brief, view};
 use crate::units;
 use crate::watch::Watcher;
-use crate::watch::program::{self, Program};
-use crate::watch::relay::{self, Relay};
 use bulletin::Bulletin;
 use outlet::Outlet;
 

@@ -12,7 +12,7 @@ mod soak;
 pub mod watch;
 
 use super::model::{Body, Finding, Kind, Report, Severity, Verdict};
-use crate::supervise::signals;
+use crate::system::signals;
 use crate::units;
 
 pub enum Block {

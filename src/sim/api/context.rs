@@ -5,11 +5,12 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Out, device, put};
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
 use crate::engine::{Driver, Stalls, call};
 use crate::fault;
-use crate::scenario::Scenario;
+use crate::result::Result;
 use crate::world::{CURRENT, Id};
 
 /// Creating or destroying a context takes this long, for one thread at a time.
@@ -27,9 +28,9 @@ fn bring_up(driver: &mut Driver, id: Id, device: i32) -> Result {
     device::exists(device)?;
     match CONFIG.scenario_on(device) {
         Some(Scenario::ExclusiveMode | Scenario::ProhibitedMode) => {
-            return Err(code::DEVICE_UNAVAILABLE);
+            return Err(Code::DEVICE_UNAVAILABLE);
         }
-        Some(Scenario::OutOfMemory) => return Err(code::OUT_OF_MEMORY),
+        Some(Scenario::OutOfMemory) => return Err(Code::OUT_OF_MEMORY),
         Some(Scenario::InitHang) => driver.unlocked(fault::hang),
         _ => pay_for_context(driver),
     }
@@ -74,7 +75,7 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Code {
     call(|driver| {
         let id = primary(driver, device);
         let retains = &mut driver.context(id).retains;
-        *retains = retains.checked_sub(1).ok_or(code::INVALID_CONTEXT)?;
+        *retains = retains.checked_sub(1).ok_or(Code::INVALID_CONTEXT)?;
         if *retains == 0 { bring_down(driver, id) } else { Ok(()) }
     })
 }
@@ -105,7 +106,7 @@ extern "C" fn cuCtxCreate_v2(out: Out<Id>, _flags: u32, device: i32) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxDestroy_v2(id: Id) -> Code {
     call(|driver| {
-        driver.context(id).legacy.ok_or(code::INVALID_CONTEXT)?;
+        driver.context(id).legacy.ok_or(Code::INVALID_CONTEXT)?;
         CURRENT.with_borrow_mut(|stack| stack.pop_if(|top| *top == id));
         bring_down(driver, id)
     })
@@ -139,7 +140,7 @@ extern "C" fn cuCtxPushCurrent_v2(id: Id) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxPopCurrent_v2(out: Out<Id>) -> Code {
     call(|_| {
-        let id = CURRENT.with_borrow_mut(Vec::pop).ok_or(code::INVALID_CONTEXT)?;
+        let id = CURRENT.with_borrow_mut(Vec::pop).ok_or(Code::INVALID_CONTEXT)?;
         out.map_or(Ok(()), |out| put(Some(out), id))
     })
 }

@@ -1,11 +1,12 @@
 //! Start-up, and facts about devices.
 
 use super::{Out, put};
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
 use crate::engine::{self, call};
 use crate::fault;
-use crate::scenario::Scenario;
+use crate::result::Result;
 
 pub const MEMORY_BYTES: usize = 16 << 30;
 
@@ -19,13 +20,13 @@ const PROHIBITED: i32 = 2;
 const EXCLUSIVE_PROCESS: i32 = 3;
 
 pub fn exists(device: i32) -> Result {
-    (0..CONFIG.gpus).contains(&device).then_some(()).ok_or(code::INVALID_DEVICE)
+    (0..CONFIG.gpus).contains(&device).then_some(()).ok_or(Code::INVALID_DEVICE)
 }
 
 /// # Safety
 /// `out` must have room for `room` bytes.
 unsafe fn put_text(out: *mut u8, room: i32, text: &str) -> Result {
-    let length = usize::try_from(room - 1).map_err(|_| code::INVALID_VALUE)?.min(text.len());
+    let length = usize::try_from(room - 1).map_err(|_| Code::INVALID_VALUE)?.min(text.len());
     // SAFETY: `length` is less than `room`.
     unsafe {
         out.copy_from(text.as_ptr(), length);
@@ -37,16 +38,16 @@ unsafe fn put_text(out: *mut u8, room: i32, text: &str) -> Result {
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: u32) -> Code {
     match CONFIG.scenario() {
-        Some(Scenario::StubLibrary) => code::STUB_LIBRARY,
-        Some(Scenario::DriverMismatch) => code::SYSTEM_DRIVER_MISMATCH,
-        Some(Scenario::NoDevice) => code::NO_DEVICE,
-        _ if CONFIG.gpus == 0 => code::NO_DEVICE,
+        Some(Scenario::StubLibrary) => Code::STUB_LIBRARY,
+        Some(Scenario::DriverMismatch) => Code::SYSTEM_DRIVER_MISMATCH,
+        Some(Scenario::NoDevice) => Code::NO_DEVICE,
+        _ if CONFIG.gpus == 0 => Code::NO_DEVICE,
         _ => {
             // Among several GPUs, it is the last one's context that hangs.
             if CONFIG.scenario_on(0) == Some(Scenario::InitHang) {
                 fault::hang();
             }
-            code::of(engine::initialize())
+            Code::of(engine::initialize())
         }
     }
 }
@@ -54,9 +55,9 @@ extern "C" fn cuInit(_flags: u32) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(out: Out<i32>) -> Code {
     match CONFIG.scenario() {
-        Some(Scenario::StubLibrary) => code::STUB_LIBRARY,
-        Some(Scenario::OldDriver) => code::of(put(out, 11_040)),
-        _ => code::of(put(out, 13_000)),
+        Some(Scenario::StubLibrary) => Code::STUB_LIBRARY,
+        Some(Scenario::OldDriver) => Code::of(put(out, 11_040)),
+        _ => Code::of(put(out, 13_000)),
     }
 }
 

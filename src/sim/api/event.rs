@@ -1,16 +1,17 @@
 //! Events, and the contract of the elapsed-time query.
 
 use super::{Out, launch, put};
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::engine::{Stalls, call};
-use crate::scenario::Scenario;
+use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Event, EventState, Id, World};
 
 const DISABLE_TIMING: u32 = 2;
 
 fn find(world: &World, id: Id) -> Result<&Event> {
-    let event = world.events.get(&id).ok_or(code::INVALID_HANDLE)?;
+    let event = world.events.get(&id).ok_or(Code::INVALID_HANDLE)?;
     world.usable(event.context).map(|()| event)
 }
 
@@ -28,7 +29,7 @@ extern "C" fn cuEventCreate(out: Out<Id>, flags: u32) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventDestroy_v2(id: Id) -> Code {
-    call(|driver| driver.events.remove(&id).map(drop).ok_or(code::INVALID_HANDLE))
+    call(|driver| driver.events.remove(&id).map(drop).ok_or(Code::INVALID_HANDLE))
 }
 
 #[unsafe(no_mangle)]
@@ -44,7 +45,7 @@ extern "C" fn cuEventRecord(id: Id, handle: Id) -> Code {
             Some(_) => EventState::Captured,
             None => EventState::Pending { stream, op: queue.last },
         };
-        driver.events.get_mut(&id).ok_or(code::INVALID_HANDLE)?.state = state;
+        driver.events.get_mut(&id).ok_or(Code::INVALID_HANDLE)?.state = state;
         Ok(())
     })
 }
@@ -54,8 +55,8 @@ extern "C" fn cuEventQuery(id: Id) -> Code {
     call(|driver| {
         driver.unsafe_for_capture()?;
         match find(driver, id)?.state {
-            EventState::Pending { .. } => Err(code::NOT_READY),
-            EventState::Captured => Err(code::CAPTURED_EVENT),
+            EventState::Pending { .. } => Err(Code::NOT_READY),
+            EventState::Captured => Err(Code::CAPTURED_EVENT),
             EventState::Unrecorded | EventState::Complete(_) => Ok(()),
         }
     })
@@ -70,7 +71,7 @@ extern "C" fn cuEventSynchronize(id: Id) -> Code {
             EventState::Pending { stream, op } => {
                 driver.wait_for(context, &[(stream, op)], Stalls::Nobody)
             }
-            EventState::Captured => Err(code::CAPTURED_EVENT),
+            EventState::Captured => Err(Code::CAPTURED_EVENT),
             EventState::Unrecorded | EventState::Complete(_) => Ok(()),
         }
     })
@@ -82,11 +83,11 @@ extern "C" fn cuEventElapsedTime(out: Out<f32>, start: Id, end: Id) -> Code {
     call(|driver| {
         let (start, end) = (find(driver, start)?, find(driver, end)?);
         if !start.timed || !end.timed || start.context != end.context {
-            return Err(code::INVALID_HANDLE);
+            return Err(Code::INVALID_HANDLE);
         }
         match (start.state, end.state, driver.scenario(start.context)) {
-            (Unrecorded, ..) | (_, Unrecorded, _) => Err(code::INVALID_HANDLE),
-            (Captured, ..) | (_, Captured, _) => Err(code::CAPTURED_EVENT),
+            (Unrecorded, ..) | (_, Unrecorded, _) => Err(Code::INVALID_HANDLE),
+            (Captured, ..) | (_, Captured, _) => Err(Code::CAPTURED_EVENT),
             (Complete(_), Complete(_), Some(Scenario::WrongElapsed)) => put(out, 3_600_000.0),
             (Complete(start), Complete(end), _) => {
                 let seconds = end.duration_since(start).as_secs_f32()
@@ -94,7 +95,7 @@ extern "C" fn cuEventElapsedTime(out: Out<f32>, start: Id, end: Id) -> Code {
                 put(out, seconds * 1e3)
             }
             (.., Some(Scenario::EarlyElapsed)) => put(out, 0.0),
-            _ => Err(code::NOT_READY),
+            _ => Err(Code::NOT_READY),
         }
     })
 }

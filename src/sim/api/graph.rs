@@ -1,9 +1,10 @@
 //! Capturing, instantiating and launching graphs. A graph is a list of operations.
 
 use super::{Out, launch, put};
+use crate::abi::Code;
 use crate::capture::{Capture, THREAD_MODE};
-use crate::code::{self, Code, Result};
 use crate::engine::{Driver, call};
+use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::Id;
 
@@ -14,7 +15,7 @@ fn store(driver: &mut Driver, out: Out<Id>, work: Vec<Work>) -> Result {
 }
 
 fn copy_of(driver: &Driver, graph: Id) -> Result<Vec<Work>> {
-    driver.graphs.get(&graph).cloned().ok_or(code::INVALID_VALUE)
+    driver.graphs.get(&graph).cloned().ok_or(Code::INVALID_VALUE)
 }
 
 #[unsafe(no_mangle)]
@@ -22,7 +23,7 @@ extern "C" fn cuStreamBeginCapture_v2(handle: Id, mode: u32) -> Code {
     call(|driver| {
         let (id, _) = driver.resolve(handle)?;
         match &mut driver.stream(id)?.capture {
-            Some(_) => return Err(code::ILLEGAL_STATE),
+            Some(_) => return Err(Code::ILLEGAL_STATE),
             capture => *capture = Some(Capture::begin(mode)),
         }
         Ok(())
@@ -33,14 +34,14 @@ extern "C" fn cuStreamBeginCapture_v2(handle: Id, mode: u32) -> Code {
 extern "C" fn cuStreamEndCapture(handle: Id, out: Out<Id>) -> Code {
     call(|driver| {
         let (id, _) = driver.resolve(handle)?;
-        let capture = driver.stream(id)?.capture.take().ok_or(code::ILLEGAL_STATE)?;
-        store(driver, out, capture.work.ok_or(code::STREAM_CAPTURE_INVALIDATED)?)
+        let capture = driver.stream(id)?.capture.take().ok_or(Code::ILLEGAL_STATE)?;
+        store(driver, out, capture.work.ok_or(Code::STREAM_CAPTURE_INVALIDATED)?)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Code {
-    call(|_| mode.map(|mode| *mode = THREAD_MODE.replace(*mode)).ok_or(code::INVALID_VALUE))
+    call(|_| mode.map(|mode| *mode = THREAD_MODE.replace(*mode)).ok_or(Code::INVALID_VALUE))
 }
 
 #[unsafe(no_mangle)]
@@ -63,13 +64,13 @@ extern "C" fn cuGraphLaunch(graph: Id, handle: Id) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphDestroy(graph: Id) -> Code {
-    call(|driver| driver.graphs.remove(&graph).map(drop).ok_or(code::INVALID_VALUE))
+    call(|driver| driver.graphs.remove(&graph).map(drop).ok_or(Code::INVALID_VALUE))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphExecDestroy(graph: Id) -> Code {
     match call(|driver| driver.unsafe_for_capture()) {
-        code::SUCCESS => cuGraphDestroy(graph),
+        Code::SUCCESS => cuGraphDestroy(graph),
         failure => failure,
     }
 }

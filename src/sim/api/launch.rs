@@ -3,10 +3,11 @@
 use std::ffi::{CStr, c_char};
 
 use super::{Out, put};
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
 use crate::config::CONFIG;
 use crate::engine::{Driver, Stalls, call};
 use crate::kernel::{Kernel, Program};
+use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Function, Id};
 
@@ -38,7 +39,7 @@ unsafe fn look_up(out: Out<Id>, name: *const c_char, loaded: bool) -> Code {
     // SAFETY: as the caller promises.
     let name = unsafe { CStr::from_ptr(name) };
     call(|driver| {
-        let program = Program::named(name.to_bytes()).ok_or(code::NOT_FOUND)?;
+        let program = Program::named(name.to_bytes()).ok_or(Code::NOT_FOUND)?;
         let id = driver.new_id();
         driver.functions.insert(id, Function { program, loaded });
         put(out, id)
@@ -100,7 +101,7 @@ unsafe extern "C" fn cuLaunchKernel(
 ) -> Code {
     call(|driver| {
         let (_, context) = driver.resolve(handle)?;
-        let function = driver.functions.get_mut(&function).ok_or(code::INVALID_HANDLE)?;
+        let function = driver.functions.get_mut(&function).ok_or(Code::INVALID_HANDLE)?;
         let program = function.program;
         if !std::mem::replace(&mut function.loaded, true) {
             driver.wait_for_context(Stalls::Everybody)?;

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char};
 
 use super::{Out, put};
-use crate::code::{self, Code};
+use crate::abi::Code;
 use crate::world::Id;
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
@@ -106,7 +106,7 @@ unsafe extern "C" fn cuGetProcAddress(
         let version = if version > 1 { format!("_v{version}") } else { String::new() };
         streams.iter().find_map(|stream| own(&format!("{name}{version}{stream}")))
     });
-    code::of(put(out, found.unwrap_or(0)).and(found.map(drop).ok_or(code::NOT_FOUND)))
+    Code::of(put(out, found.unwrap_or(0)).and(found.map(drop).ok_or(Code::NOT_FOUND)))
 }
 
 /// This version tells of a missing function through `status`, and succeeds.
@@ -120,6 +120,6 @@ unsafe extern "C" fn cuGetProcAddress_v2(
 ) -> Code {
     // SAFETY: the API takes a C string.
     let result = unsafe { cuGetProcAddress(name, out, cuda_version, flags) };
-    let _ = put(status, if result == code::NOT_FOUND { SYMBOL_NOT_FOUND } else { 0 });
-    if result == code::NOT_FOUND { code::SUCCESS } else { result }
+    let _ = put(status, if result == Code::NOT_FOUND { SYMBOL_NOT_FOUND } else { 0 });
+    if result == Code::NOT_FOUND { Code::SUCCESS } else { result }
 }

@@ -3,10 +3,11 @@
 use std::thread;
 
 use super::{Out, device, put};
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
 use crate::engine::{Driver, Stalls, call};
-use crate::scenario::Scenario;
+use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Allocation, Id, Memory};
 
@@ -19,12 +20,12 @@ fn allocate(driver: &mut Driver, out: Out<usize>, bytes: usize, kind: Memory) ->
     if kind != Memory::Pooled {
         driver.unsafe_for_capture()?;
     } else if driver.scenario(context) == Some(Scenario::NoPools) {
-        return Err(code::NOT_SUPPORTED);
+        return Err(Code::NOT_SUPPORTED);
     }
     match bytes {
-        0 => return Err(code::INVALID_VALUE),
+        0 => return Err(Code::INVALID_VALUE),
         1..=device::MEMORY_BYTES => {}
-        _ => return Err(code::OUT_OF_MEMORY),
+        _ => return Err(Code::OUT_OF_MEMORY),
     }
     let storage = vec![0; bytes.div_ceil(size_of::<u128>())];
     let address = storage.as_ptr() as usize;
@@ -64,7 +65,7 @@ extern "C" fn cuMemAlloc_v2(out: Out<usize>, bytes: usize) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: usize) -> Code {
-    call(|driver| free(driver, address, &[Memory::Device, Memory::Pooled], code::INVALID_VALUE))
+    call(|driver| free(driver, address, &[Memory::Device, Memory::Pooled], Code::INVALID_VALUE))
 }
 
 #[unsafe(no_mangle)]
@@ -79,14 +80,14 @@ extern "C" fn cuMemHostAlloc(out: Out<usize>, bytes: usize, _flags: u32) -> Code
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeHost(address: usize) -> Code {
-    call(|driver| free(driver, address, &[Memory::Pinned], code::INVALID_VALUE))
+    call(|driver| free(driver, address, &[Memory::Pinned], Code::INVALID_VALUE))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize, _flags: u32) -> Code {
     call(
         |driver| {
-            if driver.is_pinned(address) { put(out, address) } else { Err(code::INVALID_VALUE) }
+            if driver.is_pinned(address) { put(out, address) } else { Err(Code::INVALID_VALUE) }
         },
     )
 }
@@ -102,7 +103,7 @@ extern "C" fn cuMemHostRegister_v2(address: usize, bytes: usize, _flags: u32) ->
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostUnregister(address: usize) -> Code {
-    call(|driver| free(driver, address, &[Memory::Registered], code::HOST_MEMORY_NOT_REGISTERED))
+    call(|driver| free(driver, address, &[Memory::Registered], Code::HOST_MEMORY_NOT_REGISTERED))
 }
 
 #[unsafe(no_mangle)]
@@ -117,7 +118,7 @@ extern "C" fn cuMemFreeAsync(address: usize, handle: Id) -> Code {
         if driver.scenario(context) == Some(Scenario::WaitingAsyncFree) {
             driver.wait_for_context(Stalls::Nobody)?;
         }
-        driver.memory.remove(&address).map(drop).ok_or(code::INVALID_VALUE)
+        driver.memory.remove(&address).map(drop).ok_or(Code::INVALID_VALUE)
     })
 }
 

@@ -9,12 +9,13 @@ mod lookup;
 mod memory;
 mod stream;
 
-use crate::code::{self, Result};
+use crate::abi::Code;
+use crate::result::Result;
 
 /// A pointer through which a call returns a value.
 type Out<'a, T> = Option<&'a mut T>;
 
 fn put<T>(out: Out<T>, value: T) -> Result {
-    *out.ok_or(code::INVALID_VALUE)? = value;
+    *out.ok_or(Code::INVALID_VALUE)? = value;
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! Streams and their host callbacks.
 
 use super::{Out, put};
-use crate::code::{self, Code, Result};
+use crate::abi::Code;
+use crate::abi::scenario::Scenario;
 use crate::engine::{Driver, Stalls, call};
-use crate::scenario::Scenario;
+use crate::result::Result;
 use crate::schedule::{Callback, HostFn, StreamCallback, Work};
 use crate::world::{EventState, Id};
 
@@ -42,7 +43,7 @@ extern "C" fn cuStreamQuery(handle: Id) -> Code {
         let id = forbid_in_capture(driver, handle)?;
         let idle =
             driver.stream(id)?.queue.is_empty() && driver.implicit_dependencies(id).is_empty();
-        idle.then_some(()).ok_or(code::NOT_READY)
+        idle.then_some(()).ok_or(Code::NOT_READY)
     })
 }
 
@@ -58,7 +59,7 @@ extern "C" fn cuStreamSynchronize(handle: Id) -> Code {
 extern "C" fn cuStreamWaitEvent(handle: Id, event: Id, _flags: u32) -> Code {
     call(|driver| {
         let (id, _) = driver.resolve(handle)?;
-        match driver.events.get(&event).ok_or(code::INVALID_HANDLE)?.state {
+        match driver.events.get(&event).ok_or(Code::INVALID_HANDLE)?.state {
             EventState::Pending { stream, op } => driver.enqueue(id, Work::After { stream, op }),
             _ => Ok(()),
         }
@@ -68,7 +69,7 @@ extern "C" fn cuStreamWaitEvent(handle: Id, event: Id, _flags: u32) -> Code {
 fn add_callback(handle: Id, callback: Option<Callback>) -> Code {
     call(|driver| {
         let (id, _) = driver.resolve(handle)?;
-        let callback = callback.ok_or(code::INVALID_VALUE)?;
+        let callback = callback.ok_or(Code::INVALID_VALUE)?;
         match driver.faults.take(&[Scenario::LostWakeup]) {
             Some(_) => Ok(()),
             None => driver.enqueue(id, Work::Host(callback)),

@@ -18,7 +18,7 @@ use std::thread;
 
 use super::area::Area;
 use super::observed::{Later, Stack};
-use crate::record::watched::Note;
+use crate::abi::record::Note;
 
 /// With this many stacks on their way, those that are only nice to have are not asked for.
 const MOST_IN_HAND: usize = 64;

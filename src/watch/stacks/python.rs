@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy, StackTrace};
 
-use crate::procfs;
+use crate::system::procfs;
 
 /// Threads that run change what is being read, so a reading can fail.
 const ATTEMPTS: usize = 5;

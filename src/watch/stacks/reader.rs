@@ -15,7 +15,7 @@ use py_spy::StackTrace;
 use super::python::Python;
 use super::unwind::{Address, Files, Memory, Space, Top};
 use super::{Order, Request, Target, Whereabouts, registers};
-use crate::record::watched::{Process, SEEN_BEFORE, Thread};
+use crate::abi::record::{Process, SEEN_BEFORE, Thread};
 use crate::watch::observed::{Later, Stack};
 
 const MOST_STACK_BYTES: u64 = 1 << 19;

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::unwind::Top;
-use crate::record::watched::Registers;
+use crate::abi::record::Registers;
 
 /// A thread that is deep in the kernel may never stop.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);

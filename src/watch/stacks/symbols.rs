@@ -7,8 +7,8 @@ use addr2line::Loader;
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::unwind::{self, Address, FileId};
+use crate::launch::libraries::SHIM_NAME;
 use crate::report::model::{Frame, Language, Origin};
-use crate::watch::libraries::SHIM_NAME;
 
 const MOST_FILES: usize = 256;
 

@@ -14,7 +14,7 @@ use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSegment};
 use proc_maps::MapRange;
 
-use crate::record::watched::Registers;
+use crate::abi::record::Registers;
 
 const MOST_FRAMES: usize = 256;
 const MOST_FILES: usize = 512;

@@ -1,0 +1,4 @@
+//! From evidence to findings.
+
+pub mod compare;
+pub mod watch;

@@ -1,0 +1,3 @@
+//! Evidence.
+
+mod calls;

@@ -1,0 +1,5 @@
+//! Running the user's program: its libraries, its signals and its end.
+
+pub mod libraries;
+pub mod program;
+pub mod relay;

@@ -1,0 +1,77 @@
+//! The user's program: starting it as it would start alone, ending it, and passing on its end.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use object::elf::{FileHeader64, PT_INTERP};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{NativeEndian, ReadCache};
+use rustix::process::{getpid, set_child_subreaper};
+
+use super::relay::{self, Inherited};
+use crate::system::procfs;
+
+pub struct Program {
+    pub pid: u32,
+    /// None while it runs.
+    pub status: Option<ExitStatus>,
+    /// Children that a shell left to this process, such as the `tee` of `2> >(tee log)`.
+    strangers: Vec<u32>,
+}
+
+impl Program {
+    /// It stays in this process's group, so the terminal treats it as it always would.
+    pub fn spawn(command: &mut Command, signals: Inherited) -> io::Result<Self> {
+        let strangers = procfs::descendants(&[]);
+        // Orphans then stay descendants, which may be read and can be found. It works without.
+        let _ = set_child_subreaper(Some(getpid()));
+        // SAFETY: the closure makes only system calls, which are safe after a fork.
+        unsafe { command.pre_exec(move || signals.restore()) };
+        Ok(Self { pid: command.spawn()?.id(), status: None, strangers })
+    }
+
+    /// Collects the program's status if it has ended, and those of its orphans.
+    pub fn reap(&mut self) {
+        loop {
+            let mut status = 0;
+            // SAFETY: the status is written to a local. The last flag leaves alone a thread
+            // that the stack reader has stopped.
+            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WNOTHREAD) } {
+                ..=0 => return,
+                pid if pid as u32 == self.pid => self.status = Some(ExitStatus::from_raw(status)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Sends SIGKILL to all that is left of the program, and returns the process ids.
+    pub fn kill_tree(&self) -> Vec<u32> {
+        let tree = procfs::descendants(&self.strangers);
+        tree.iter().for_each(|&pid| relay::send(pid, libc::SIGKILL));
+        tree
+    }
+}
+
+/// Why the loader would not preload anything into a program, where its file shows that.
+pub fn bar_to_preloading(program: &OsStr) -> Option<&'static str> {
+    let search = env::var_os("PATH").unwrap_or_default();
+    let path = match Path::new(program) {
+        path if path.components().count() > 1 => path.to_owned(),
+        name => {
+            env::split_paths(&search).map(|folder| folder.join(name)).find(|path| path.is_file())?
+        }
+    };
+    if fs::metadata(&path).ok()?.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 {
+        return Some("set-user-ID or set-group-ID");
+    }
+    let file = ReadCache::new(File::open(path).ok()?);
+    let segments = FileHeader64::parse(&file).ok()?.program_headers(NativeEndian, &file).ok()?;
+    let has_loader = segments.iter().any(|segment| segment.p_type(NativeEndian) == PT_INTERP);
+    (!has_loader).then_some("statically linked")
+}

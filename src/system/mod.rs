@@ -1,0 +1,5 @@
+//! What several parts need from the operating system. Nothing here can block on another process.
+
+pub mod procfs;
+pub mod signals;
+pub mod simulation;

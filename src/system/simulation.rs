@@ -1,0 +1,47 @@
+//! Putting a process on the simulated driver.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::abi::scenario::{self, Scenario};
+
+pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsim.so"));
+
+#[derive(Clone, Debug)]
+pub struct Simulation {
+    pub scenario: Option<Scenario>,
+    /// The launch that meets the fault, from 1.
+    pub at: u64,
+    pub stall: Duration,
+    pub gpus: u32,
+}
+
+impl Simulation {
+    /// Sets every variable that the simulated driver reads, so that none is inherited.
+    pub fn configure(&self, command: &mut Command) {
+        command
+            .env(scenario::SCENARIO_VAR, self.to_string())
+            .env(scenario::AT_VAR, self.at.to_string())
+            .env(scenario::STALL_VAR, self.stall.as_nanos().to_string())
+            .env(scenario::GPUS_VAR, self.gpus.to_string());
+    }
+}
+
+impl fmt::Display for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let named = Scenario::ALL.iter().find(|entry| Some(entry.0) == self.scenario);
+        f.write_str(named.map_or("healthy", |entry| entry.1))
+    }
+}
+
+/// The simulated `libcuda.so.1`, in a file that has no name and is closed on exec.
+pub fn library() -> io::Result<File> {
+    let mut file = File::from(memfd_create("simulated-libcuda", MemfdFlags::CLOEXEC)?);
+    file.write_all(LIBRARY)?;
+    Ok(file)
+}
