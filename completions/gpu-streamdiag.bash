@@ -967,7 +967,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__watch)
-            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -991,6 +991,10 @@ _gpu__streamdiag() {
                     ;;
                 --dump-signal)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --marks)
+                    COMPREPLY=($(compgen -W "auto all off" -- "${cur}"))
                     return 0
                     ;;
                 --output)

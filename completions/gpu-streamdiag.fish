@@ -397,6 +397,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l init-timeout -d 'The same for the driver\'s start-up [default: 60s, or the hang timeout if that is more]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l marks -d 'How often the GPU reports its progress, which tells which launch is stuck or has faulted' -r -f -a "auto\t'Within a small budget: exact when launches are sparse, and otherwise to within 64 launches'
+all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=2x, to make room for the marks'
+off\t'Never: nothing is added to any stream'"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l junit -d 'Also save JUnit XML, for CI' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
@@ -439,7 +442,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l json -d 'Print one JSON document in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s q -l quiet -d 'Show no progress and no warnings on standard error'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s h -l help -d 'Print help'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l hang-timeout -d 'Report a hang when a call or a wait has not returned after this long [default: 10s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F

@@ -5,16 +5,17 @@
 mod abi;
 mod analysis;
 mod cli;
+mod collect;
 mod commands;
 mod cuda;
 mod evidence;
+mod inspect;
 mod launch;
 mod names;
 mod probe;
 mod report;
 mod system;
 mod units;
-mod watch;
 
 use std::env;
 use std::io::{self, Write};
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     let result = match &arguments[..] {
         [role] if role == worker::ARGUMENT => worker::main().map(|()| 0),
         [role] if role == launch::relay::WITNESS_ARGUMENT => launch::relay::witness().map(|()| 0),
+        [role] if role == inspect::ARGUMENT => inspect::serve().map(|()| 0),
         [role, library] if role == fork_after_init::ARGUMENT => {
             fork_after_init::child_main(&library.to_string_lossy()).map(|()| 0)
         }

@@ -1,216 +1,191 @@
-//! The driver calls that a record can name.
-//!
-//! Embedded libraries may compile this file, so it uses only the standard library.
+//! The calls of the table, and what is known about each.
 
 use std::fmt;
 
-macro_rules! calls {
-    ($($variant:ident,)*) => {
+/// The newest CUDA release whose calls the table has.
+pub const KNOWN_CUDA_VERSION: u32 = 13020;
+const MOST_VERSIONS: usize = 4;
+/// On x86-64 a 64-byte handle is copied to the stack, which takes as much as 14 arguments would.
+const WITH_IPC_HANDLE: u8 = if cfg!(target_arch = "x86_64") { 14 } else { 3 };
+
+/// What a call does, as far as recording it and explaining its stalls are concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Init,
+    CreateContext,
+    RetainContext,
+    EndContext,
+    /// Followed only to learn each thread's current context.
+    SwitchContext,
+    Configure,
+    Wait,
+    Query,
+    Allocate,
+    Free,
+    /// Makes or gives up memory that is not known by a plain pointer.
+    Map,
+    Unmap,
+    Load,
+    /// Looks into a module, which may compile or load it.
+    Resolve,
+    Unload,
+    Launch,
+    Callback,
+    Copy,
+    CopyAsync,
+    Enqueue,
+    BeginCapture,
+    EndCapture,
+    CreateStream,
+    Other,
+    /// Hands out other functions, and is not recorded itself.
+    Lookup,
+    Getter,
+}
+
+/// Where a call's stream is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StreamArgument {
+    Nowhere,
+    Default,
+    /// The argument with this index.
+    At(u8),
+    /// In the `CUlaunchConfig` that the first argument points to.
+    Configured,
+}
+
+/// One version of a call.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    /// The CUDA release that brought it, or zero if the table has no such version.
+    pub since: u16,
+    pub arguments: u8,
+    pub stream: StreamArgument,
+}
+
+/// The number in a symbol's `_v` suffix, which is 1 if it has none.
+pub const fn version_in(suffix: &str) -> u8 {
+    if let [b'_', b'v', digit, ..] = suffix.as_bytes() { *digit - b'0' } else { 1 }
+}
+
+macro_rules! describe {
+    ($($call:ident: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$first:literal $($other:literal)*]))*;)*) => {
         /// A driver function, without its `cu` and its version suffix.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Call {
-            $($variant,)*
+            $($call,)*
         }
 
-        impl Call {
-            const ALL: &[Call] = &[$(Self::$variant,)*];
+        const ALL: &[Call] = &[$(Call::$call,)*];
+        const NAMES: &[&str] = &[$(concat!("cu", stringify!($call)),)*];
+        const ROLES: &[Role] = &[$(Role::$role,)*];
 
-            /// The name in NVIDIA's documentation.
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => concat!("cu", stringify!($variant)),)*
-                }
-            }
-        }
+        static SIGNATURES: [[Signature; MOST_VERSIONS]; Call::COUNT] = {
+            use StreamArgument::*;
+            let none = Signature { since: 0, arguments: 0, stream: Nowhere };
+            let mut all = [[none; MOST_VERSIONS]; Call::COUNT];
+            $($(all[Call::$call as usize][version_in($first) as usize - 1] =
+                Signature { since: $since, arguments: $count, stream: $stream };)*)*
+            all
+        };
     };
 }
 
-calls! {
-    Init,
-    DriverGetVersion,
-    DeviceGetCount,
-    DeviceGet,
-    DeviceGetName,
-    DeviceGetUuid,
-    DeviceGetPCIBusId,
-    DeviceTotalMem,
-    DeviceGetAttribute,
-    DeviceGetDefaultMemPool,
-    DevicePrimaryCtxRetain,
-    DevicePrimaryCtxSetFlags,
-    CtxCreate,
-    CtxDestroy,
-    CtxSetCurrent,
-    CtxPushCurrent,
-    CtxPopCurrent,
-    CtxSynchronize,
-    CtxGetLimit,
-    CtxSetLimit,
-    CtxSetCacheConfig,
-    StreamCreate,
-    StreamDestroy,
-    StreamQuery,
-    StreamSynchronize,
-    StreamBeginCapture,
-    StreamEndCapture,
-    EventCreate,
-    EventDestroy,
-    EventRecord,
-    EventQuery,
-    EventSynchronize,
-    EventElapsedTime,
-    LaunchKernel,
-    LaunchHostFunc,
-    ModuleLoad,
-    ModuleLoadData,
-    ModuleUnload,
-    ModuleGetFunction,
-    LibraryLoadData,
-    LibraryLoadFromFile,
-    LibraryGetKernel,
-    MemAlloc,
-    MemFree,
-    MemAllocHost,
-    MemHostAlloc,
-    MemFreeHost,
-    MemHostGetDevicePointer,
-    MemHostRegister,
-    MemHostUnregister,
-    MemAllocAsync,
-    MemFreeAsync,
-    MemPoolTrimTo,
-    MemGetInfo,
-    MemcpyHtoD,
-    MemcpyDtoH,
-    MemcpyDtoD,
-    MemcpyHtoDAsync,
-    MemcpyDtoHAsync,
-    MemsetD8,
-    GraphInstantiate,
-    GraphLaunch,
-    GraphDestroy,
-    GraphExecDestroy,
-    // Only watched programs make the rest.
-    DevicePrimaryCtxRelease,
-    DevicePrimaryCtxReset,
-    CtxDetach,
-    CtxGetCurrent,
-    CtxSetSharedMemConfig,
-    CtxEnablePeerAccess,
-    CtxDisablePeerAccess,
-    CtxResetPersistingL2Cache,
-    MemAllocPitch,
-    MemAllocManaged,
-    MemAllocFromPoolAsync,
-    MemCreate,
-    MemMap,
-    MemSetAccess,
-    MemAddressReserve,
-    MemPoolCreate,
-    MipmappedArrayCreate,
-    ImportExternalMemory,
-    ArrayCreate,
-    Array3DCreate,
-    IpcOpenMemHandle,
-    MemRelease,
-    MemUnmap,
-    MemAddressFree,
-    MemPoolDestroy,
-    DeviceGraphMemTrim,
-    ArrayDestroy,
-    MipmappedArrayDestroy,
-    IpcCloseMemHandle,
-    DestroyExternalMemory,
-    GraphicsUnregisterResource,
-    ModuleLoadDataEx,
-    ModuleLoadFatBinary,
-    LibraryGetModule,
-    LibraryGetGlobal,
-    KernelGetFunction,
-    FuncLoad,
-    LinkComplete,
-    ModuleGetGlobal,
-    LibraryUnload,
-    LaunchCooperativeKernel,
-    LaunchKernelEx,
-    LaunchCooperativeKernelMultiDevice,
-    StreamAddCallback,
-    Memcpy,
-    MemcpyPeer,
-    Memcpy3DPeer,
-    MemcpyHtoA,
-    MemcpyAtoH,
-    MemcpyDtoA,
-    MemcpyAtoD,
-    MemcpyAtoA,
-    Memcpy2D,
-    Memcpy2DUnaligned,
-    Memcpy3D,
-    MemsetD16,
-    MemsetD32,
-    MemsetD2D8,
-    MemsetD2D16,
-    MemsetD2D32,
-    MemcpyAsync,
-    MemcpyDtoDAsync,
-    MemcpyHtoAAsync,
-    MemcpyAtoHAsync,
-    Memcpy2DAsync,
-    Memcpy3DAsync,
-    MemcpyPeerAsync,
-    Memcpy3DPeerAsync,
-    MemcpyBatchAsync,
-    Memcpy3DBatchAsync,
-    MemPrefetchAsync,
-    MemsetD8Async,
-    MemsetD16Async,
-    MemsetD32Async,
-    MemsetD2D8Async,
-    MemsetD2D16Async,
-    MemsetD2D32Async,
-    EventRecordWithFlags,
-    GraphUpload,
-    StreamWaitEvent,
-    StreamAttachMemAsync,
-    StreamWaitValue32,
-    StreamWaitValue64,
-    StreamWriteValue32,
-    StreamWriteValue64,
-    StreamBatchMemOp,
-    SignalExternalSemaphoresAsync,
-    WaitExternalSemaphoresAsync,
-    GraphicsMapResources,
-    GraphicsUnmapResources,
-    StreamBeginCaptureToGraph,
-    StreamCreateWithPriority,
-    GreenCtxStreamCreate,
-    GraphExecUpdate,
-    GraphInstantiateWithParams,
-    GraphInstantiateWithFlags,
-    GreenCtxCreate,
-    GreenCtxDestroy,
-    GetProcAddress,
-}
+with_calls!(describe);
 
 impl Call {
-    pub const COUNT: usize = Self::ALL.len();
+    pub const COUNT: usize = ALL.len();
+
+    /// The name in NVIDIA's documentation.
+    pub const fn name(self) -> &'static str {
+        NAMES[self as usize]
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        NAMES.iter().position(|known| known.as_bytes() == name).map(|index| ALL[index])
+    }
 
     /// How a record stores the call. It is never zero, and holds within one build only.
     pub const fn number(self) -> u32 {
         self as u32 + 1
     }
 
+    #[inline]
     pub fn from_number(number: u32) -> Option<Self> {
-        Self::ALL.get(number.checked_sub(1)? as usize).copied()
+        ALL.get(number.checked_sub(1)? as usize).copied()
     }
 
-    pub fn named(name: &[u8]) -> Option<Self> {
-        Self::ALL.iter().copied().find(|call| call.name().as_bytes() == name)
+    #[inline]
+    pub const fn role(self) -> Role {
+        ROLES[self as usize]
+    }
+
+    #[inline]
+    pub fn signature(self, version: u8) -> Signature {
+        SIGNATURES[self as usize][usize::from(version.wrapping_sub(1)) % MOST_VERSIONS]
+    }
+
+    /// The version that `cuGetProcAddress` gives to a program of this CUDA release.
+    pub fn version_for(self, cuda_version: u32) -> Option<u8> {
+        let is_offered = |&version: &u8| {
+            let since = self.signature(version).since;
+            since != 0 && u32::from(since) <= cuda_version
+        };
+        (1..=MOST_VERSIONS as u8).rev().find(is_offered)
     }
 
     /// Whether waiting for the device is the call's purpose.
     pub const fn is_explicit_wait(self) -> bool {
-        matches!(self, Self::CtxSynchronize | Self::StreamSynchronize | Self::EventSynchronize)
+        matches!(self.role(), Role::Wait)
+    }
+
+    pub const fn records_event(self) -> bool {
+        matches!(self, Self::EventRecord | Self::EventRecordWithFlags)
+    }
+
+    /// Whether the work that it queues can run, or wait, for any length of time by itself.
+    pub const fn can_stall_stream(self) -> bool {
+        use Call::*;
+        matches!(self.role(), Role::Launch | Role::Callback)
+            || matches!(
+                self,
+                StreamWaitValue32
+                    | StreamWaitValue64
+                    | StreamBatchMemOp
+                    | WaitExternalSemaphoresAsync
+            )
+    }
+
+    /// Whether it returns only once all work in its context has finished, callbacks included.
+    pub const fn waits_for_context(self) -> bool {
+        use Call::*;
+        matches!(
+            self,
+            CtxSynchronize
+                | MemFree
+                | MemFreeHost
+                | MemHostUnregister
+                | CtxSetLimit
+                | CtxDestroy
+                | DevicePrimaryCtxReset
+                | ModuleUnload
+                | ModuleLoad
+                | ModuleLoadData
+                | ModuleLoadDataEx
+                | ModuleLoadFatBinary
+        )
+    }
+}
+
+impl Role {
+    /// Whether the call gives the GPU something to do.
+    #[inline]
+    pub const fn queues_work(self) -> bool {
+        matches!(self, Self::Launch | Self::Callback | Self::Copy | Self::CopyAsync | Self::Enqueue)
+    }
+
+    pub const fn is_startup(self) -> bool {
+        matches!(self, Self::Init | Self::CreateContext | Self::RetainContext)
     }
 }
 

@@ -1,6 +1,4 @@
 //! The clock of the record, which all processes on a machine share.
-//!
-//! Embedded libraries may compile this file, so it uses only the standard library.
 
 use std::time::Duration;
 

@@ -1,6 +1,4 @@
 //! Which driver call a thread is in, and since when.
-//!
-//! Embedded libraries may compile this file, so it uses only the standard library.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};

@@ -1,6 +1,4 @@
 //! How a process learns its rank.
-//!
-//! Embedded libraries may compile this file, so it uses only the standard library.
 
 use std::ffi::CStr;
 

@@ -1,4 +1,28 @@
-//! From evidence to findings.
+//! From evidence to findings. Everything here is pure: no I/O, and no clock.
 
+mod advice;
 pub mod compare;
-pub mod watch;
+mod draft;
+pub mod gaps;
+mod graph;
+mod incidents;
+pub mod measurements;
+mod roots;
+mod rules;
+mod scene;
+pub mod stalls;
+#[cfg(test)]
+mod tests;
+pub mod threads;
+
+use crate::evidence::Job;
+use crate::report::model::Finding;
+
+/// Everything that the evidence shows, with one finding for each cause.
+pub fn findings(job: &Job) -> Vec<Finding> {
+    let stalls = job.snapshots.iter().flat_map(|snapshot| stalls::explain(snapshot, job.limits));
+    let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
+    let mut findings = draft::merge(stalls.map(|explained| explained.draft).chain(incidents));
+    findings.extend(gaps::findings(job));
+    findings
+}

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, ValueHint};
+use clap::{Args, ValueEnum, ValueHint};
 use signal_hook::low_level::signal_name;
 
 use super::common::{OutputArgs, SHORTEST_THRESHOLD, SHORTEST_TIMEOUT, file};
 use super::values;
-use crate::watch::Limits;
+use crate::evidence::{Limits, Marks};
 
 const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -37,6 +37,9 @@ pub struct WatchArgs {
     /// Print every thread's state on this signal, such as USR2, and keep it from the program
     #[arg(long, value_name = "SIG", value_parser = signal)]
     pub dump_signal: Option<i32>,
+    /// How often the GPU reports its progress, which tells which launch is stuck or has faulted
+    #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
+    marks: MarksArg,
     #[command(flatten)]
     pub output: OutputArgs,
     /// Also save the slow and the most recent calls, as a timeline for Perfetto
@@ -44,7 +47,25 @@ pub struct WatchArgs {
     pub trace: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum MarksArg {
+    /// Within a small budget: exact when launches are sparse, and otherwise to within 64 launches
+    Auto,
+    /// Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=2x, to make room for the marks
+    All,
+    /// Never: nothing is added to any stream
+    Off,
+}
+
 impl WatchArgs {
+    pub fn marks(&self) -> Marks {
+        match self.marks {
+            MarksArg::Auto => Marks::Auto,
+            MarksArg::All => Marks::All,
+            MarksArg::Off => Marks::Off,
+        }
+    }
+
     pub fn limits(&self) -> Limits {
         let hang = self.hang_timeout.unwrap_or(DEFAULT_HANG_TIMEOUT);
         let init = self.init_timeout.unwrap_or(hang.max(DEFAULT_HANG_TIMEOUT));

@@ -19,9 +19,6 @@ use super::{Code, Error, Result};
 use crate::abi::Call;
 use crate::cuda::Slot;
 
-/// The name under which applications load the driver.
-pub const DRIVER_LIBRARY: &str = "libcuda.so.1";
-
 static API: OnceLock<Api> = OnceLock::new();
 
 macro_rules! functions {

@@ -15,7 +15,8 @@ mod slot;
 mod stream;
 
 use crate::abi::Code;
-pub use api::{DRIVER_LIBRARY, init, load, version};
+pub use crate::abi::DRIVER_LIBRARY;
+pub use api::{init, load, version};
 pub use context::{Context, Scheduling};
 pub use device::Device;
 pub use error::{Error, Result};

@@ -1,3 +1,162 @@
-//! Evidence.
+//! Evidence: plain data about a whole job. It holds facts, and no judgement.
+//!
+//! Collectors fill it in, the analysis reads it, and a report carries it, so a hang that was
+//! recorded on a GPU can be explained again anywhere. An instant (`_ns`) is on the clock of its own
+//! host, and is compared only with others of the same process.
 
 mod calls;
+mod history;
+mod snapshot;
+mod stack;
+mod stream;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::abi::Call;
+pub use calls::{CallSpan, HostMemory, Times};
+pub use history::*;
+pub use snapshot::*;
+pub use stack::*;
+pub use stream::*;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Job {
+    pub limits: Limits,
+    /// The processes that called CUDA.
+    pub processes: Vec<Process>,
+    /// The job at each moment when something had waited too long, oldest first.
+    pub snapshots: Vec<Snapshot>,
+    /// Processes that ended with nothing to report, and are only counted.
+    pub omitted: Omitted,
+    /// Processes that loaded the driver where the shim could not follow.
+    pub unseen: Vec<UnseenProcess>,
+    /// Processes for which the record had no room.
+    pub dropped_processes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Limits {
+    pub threshold: Duration,
+    pub hang: Duration,
+    pub init: Duration,
+}
+
+/// What a process has done in its life so far.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub command: String,
+    /// The file of the driver that it loaded.
+    pub driver: Option<String>,
+    pub ending: Ending,
+    /// Whether `CUDA_LAUNCH_BLOCKING` was set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub launches_block: bool,
+    pub first_work_ns: Option<u64>,
+    /// The report has these already, summed over the job.
+    #[serde(skip)]
+    pub totals: Totals,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub incidents: Vec<Incident>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub contexts: Vec<CreatedContexts>,
+    /// What it was in the middle of when it was last seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<Wait>,
+    /// Its slow and its most recent calls, for a trace.
+    #[serde(skip)]
+    pub timeline: Vec<Wait>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub thread_names: BTreeMap<ThreadKey, String>,
+    #[serde(skip_serializing_if = "Stacks::is_empty")]
+    pub stacks: Stacks,
+    #[serde(skip_serializing_if = "is_default")]
+    pub losses: Losses,
+}
+
+/// A thread's id in decimal, since the keys of a JSON object are text.
+pub type ThreadKey = String;
+
+impl Process {
+    pub fn thread_name(&self, tid: u32) -> Option<&String> {
+        self.thread_names.get(&tid.to_string())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    #[default]
+    Running,
+    /// With its exit code.
+    Exited(i32),
+    /// With the signal, where that is known.
+    Killed(Option<i32>),
+    /// It became another program.
+    Replaced,
+}
+
+/// The time in each call, and in host callbacks.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub calls: BTreeMap<Call, Times>,
+    pub callbacks: Times,
+}
+
+impl Totals {
+    pub fn add(&mut self, other: &Self) {
+        other
+            .calls
+            .iter()
+            .for_each(|(&call, &times)| self.calls.entry(call).or_default().add(times));
+        self.callbacks.add(other.callbacks);
+    }
+}
+
+/// What there was no room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Losses {
+    /// Calls that were counted, but whose details were lost. None of them was a failure.
+    pub details: u64,
+    /// Failed calls, and the starts and ends of captures.
+    pub failures: u64,
+    /// Calls and callbacks that were not seen at all.
+    pub calls: u64,
+}
+
+impl Losses {
+    pub fn add(&mut self, other: Self) {
+        self.details += other.details;
+        self.failures += other.failures;
+        self.calls += other.calls;
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Omitted {
+    pub processes: u64,
+    #[serde(skip)]
+    pub totals: Totals,
+    pub losses: Losses,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct UnseenProcess {
+    pub pid: u32,
+    pub command: String,
+    /// Whether the shim was loaded, so that something else kept it from seeing the calls.
+    pub has_shim: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

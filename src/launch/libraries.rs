@@ -17,11 +17,10 @@ use anyhow::bail;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::NamedTempFile;
 
-use crate::cuda::DRIVER_LIBRARY;
+use crate::abi::{DRIVER_LIBRARY, SHIM_NAME};
 use crate::system::simulation::{self, Simulation};
 
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libshim.so"));
-pub const SHIM_NAME: &str = "libgpu-streamdiag-shim.so";
 
 /// Makes `command` load the shim, and the simulated driver if there is to be one.
 pub fn configure(command: &mut Command, simulation: Option<&Simulation>) -> anyhow::Result<()> {

@@ -40,8 +40,8 @@ impl Program {
     pub fn reap(&mut self) {
         loop {
             let mut status = 0;
-            // SAFETY: the status is written to a local. The last flag leaves alone a thread
-            // that the stack reader has stopped.
+            // SAFETY: the status is written to a local. The last flag leaves alone the helpers,
+            // which other threads started.
             match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WNOTHREAD) } {
                 ..=0 => return,
                 pid if pid as u32 == self.pid => self.status = Some(ExitStatus::from_raw(status)),
@@ -50,9 +50,11 @@ impl Program {
         }
     }
 
-    /// Sends SIGKILL to all that is left of the program, and returns the process ids.
-    pub fn kill_tree(&self) -> Vec<u32> {
-        let tree = procfs::descendants(&self.strangers);
+    /// Sends SIGKILL to all that is left of the program, and returns the process ids. `helpers` gives
+    /// the children of this process that are no part of it.
+    pub fn kill_tree(&self, helpers: impl FnOnce() -> Vec<u32>) -> Vec<u32> {
+        let (mut tree, helpers) = (procfs::descendants(&self.strangers), helpers());
+        tree.retain(|pid| !helpers.contains(pid));
         tree.iter().for_each(|&pid| relay::send(pid, libc::SIGKILL));
         tree
     }

@@ -79,7 +79,7 @@ struct Received {
 
 /// What the supervisor must know of the signals that came.
 #[derive(Default)]
-pub struct News {
+pub struct Signalled {
     pub dump: bool,
     pub resumed: bool,
 }
@@ -111,19 +111,21 @@ impl Relay {
     }
 
     /// Call it once the program runs, so that the witness sees nothing that the program did not.
-    pub fn start_witness(&mut self) -> io::Result<()> {
+    /// Gives its process id.
+    pub fn start_witness(&mut self) -> io::Result<u32> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(WITNESS_PATIENCE))?;
         // Under another name, a `pkill` that is aimed at this program misses the witness.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("signal-witness").arg(WITNESS_ARGUMENT);
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        let pid = command.spawn()?.id();
         self.witness = Some(ours);
-        Ok(())
+        Ok(pid)
     }
 
     /// Waits for a signal, but no longer than `patience`, and passes on those that are due.
-    pub fn attend(&mut self, program: u32, patience: Duration) -> News {
+    pub fn attend(&mut self, program: u32, patience: Duration) -> Signalled {
         let timeout = Timespec::try_from(patience).ok();
         // An interrupted wait is only a short one.
         let _ = poll(&mut [PollFd::new(&self.incoming, PollFlags::IN)], timeout.as_ref());
@@ -131,12 +133,12 @@ impl Relay {
             && Stat::of(program).is_some_and(|stat| stat.is_stopped)
         {
             self.stop = None;
-            suffer(signal);
+            raise_default(signal);
         }
-        let mut news = News::default();
+        let mut signalled = Signalled::default();
         while let Some(info) = self.next() {
             let signal = info.ssi_signo as c_int;
-            news.resumed |= signal == SIGCONT;
+            signalled.resumed |= signal == SIGCONT;
             if JOB_CONTROL.contains(&signal) {
                 // Stopping and continuing cancel each other, for the witness too.
                 self.undecided.retain(|earlier| !JOB_CONTROL.contains(&earlier.signal));
@@ -145,7 +147,7 @@ impl Relay {
             let is_repeat = signal < libc::SIGRTMIN()
                 && self.undecided.iter().any(|other| other.signal == signal);
             if Some(signal) == self.dump_signal {
-                news.dump = true;
+                signalled.dump = true;
             } else if signal == SIGCHLD || is_repeat {
             } else if [program, std::process::id()].contains(&info.ssi_pid) {
                 // It is not to be sent back, and must not pass for a later one.
@@ -164,7 +166,7 @@ impl Relay {
                 send(program, signal);
             }
         }
-        news
+        signalled
     }
 
     fn next(&mut self) -> Option<libc::signalfd_siginfo> {
@@ -220,11 +222,11 @@ pub fn send(pid: u32, signal: c_int) {
 pub fn die_of(signal: c_int) {
     // The program has left its own core file, which this one must not replace.
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
-    suffer(signal);
+    raise_default(signal);
 }
 
 /// Lets a signal have its default effect on this process.
-fn suffer(signal: c_int) {
+fn raise_default(signal: c_int) {
     signals::set_action(signal, SIG_DFL);
     // SAFETY: the call takes no pointer.
     unsafe { libc::raise(signal) };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::model::{Finding, Kind};
+use crate::report::model::{Cause, Finding, Kind};
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -86,7 +86,7 @@ pub fn overlap(environment: &Environment) -> usize {
 /// For a latch that cannot be held, since its launch waits for it.
 pub fn launch_blocking_finding() -> Finding {
     Finding::setup(
-        "launch-blocking",
+        Cause::LaunchBlocking,
         format!("{LAUNCH_BLOCKING} makes the launch of the latch block"),
     )
     .call("cuLaunchKernel")

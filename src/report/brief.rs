@@ -1,6 +1,6 @@
 //! The report in one short line, as node-problem-detector and a scheduler's drain reason want it.
 
-use super::model::{Kind, Report, Severity, Verdict, name_of};
+use super::model::{Report, Severity, Verdict};
 use super::{text, view};
 
 /// With the newline.
@@ -9,12 +9,12 @@ const CUT: &str = "...";
 
 pub fn render(report: &Report) -> String {
     let simulated = if report.simulated { " (simulated)" } else { "" };
-    let start = format!("{}{simulated}: ", name_of(report.verdict).to_uppercase());
+    let start = format!("{}{simulated}: ", view::verdict(report));
 
     let mut findings: Vec<_> =
         report.findings.iter().filter(|finding| finding.severity != Severity::Info).collect();
     // The finding that decided the verdict leads.
-    findings.sort_by_key(|finding| (finding.severity, finding.kind == Kind::Setup));
+    findings.sort_by_key(|finding| (finding.severity, finding.kind.is_inconclusive()));
     let (mut what, more) = match findings.split_first() {
         Some((first, rest))
             if report.verdict == Verdict::Pass || first.severity == Severity::Error =>

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
 use console::{Style, Term};
 
-use super::model::{Finding, Kind, Report, Severity, ThreadState, Verdict, name_of};
+use super::model::{Finding, Report, Severity, ThreadRole, ThreadState, Verdict};
+use super::view::threads::{self, Detail};
 use super::view::{self, Block, Table};
 use crate::units;
 
@@ -14,6 +15,9 @@ const USUAL_WIDTH: usize = 80;
 const WIDEST: usize = 120;
 const LONGEST_BAR: f64 = 40.0;
 const PADDING: usize = 2;
+/// Without `-v`, a finding shows this many candidates and groups of threads.
+const MOST_CANDIDATES: usize = 16;
+const MOST_GROUPS: usize = 5;
 const INDENT: &str = "      ";
 
 /// Text being laid out for one output stream.
@@ -23,15 +27,31 @@ pub struct Page {
     colour: bool,
 }
 
-pub fn render(report: &Report, mut page: Page) -> String {
+pub fn render(report: &Report, page: Page) -> String {
+    render_after(report, page, |_| false)
+}
+
+/// A finding that `was_shown` while the program ran gets only its first line again.
+pub fn render_after(
+    report: &Report,
+    mut page: Page,
+    was_shown: impl Fn(&Finding) -> bool,
+) -> String {
     page.block(&Block::Heading(view::title(report)));
     view::blocks(report).iter().for_each(|block| page.block(block));
     for finding in &report.findings {
         let device = finding.device.as_ref().and_then(|uuid| view::device_label(report, uuid));
-        page.finding(finding, device.as_deref());
+        match was_shown(finding) {
+            true => page.reminder(finding),
+            false => page.finding(finding, device.as_deref()),
+        }
     }
-    page.verdict(report.verdict, &view::summary(report));
+    page.verdict(report);
     page.finish()
+}
+
+fn is_verbose() -> bool {
+    tracing::enabled!(tracing::Level::DEBUG)
 }
 
 /// Makes text safe for a terminal: control characters are shown, not obeyed.
@@ -79,55 +99,117 @@ impl Page {
             Block::Line(text) => self.paragraph("", "", text),
             Block::Table(table) => self.table(table),
             Block::Bars(bars) => self.bars(bars),
-            Block::Verbose(blocks) if tracing::enabled!(tracing::Level::DEBUG) => {
+            Block::Verbose(blocks) if is_verbose() => {
                 blocks.iter().for_each(|block| self.block(block))
             }
             Block::Verbose(_) => {}
         }
     }
 
-    pub fn finding(&mut self, finding: &Finding, device: Option<&str>) {
+    fn headline(&mut self, finding: &Finding, text: &str) {
         let style = match (finding.severity, finding.kind) {
-            (Severity::Error, Kind::Setup) => Style::new().magenta(),
+            (Severity::Error, kind) if kind.is_inconclusive() => Style::new().magenta(),
             (Severity::Error, _) => Style::new().red(),
             (Severity::Warning, _) => Style::new().yellow(),
             (Severity::Info, _) => Style::new().cyan(),
         };
-        let device = device.map(|device| format!("{device}: ")).unwrap_or_default();
         self.gap();
         self.paragraph(
             &self.styled(&format!("{:<6}", view::label(finding)), style.bold()),
             INDENT,
-            &(device + &finding.message),
+            text,
         );
+    }
+
+    /// Names a finding that stands in full further up.
+    pub fn reminder(&mut self, finding: &Finding) {
+        self.headline(
+            finding,
+            &format!("the {} that is shown above", super::model::name_of(finding.kind)),
+        );
+    }
+
+    pub fn finding(&mut self, finding: &Finding, device: Option<&str>) {
+        let device = device.map(|device| format!("{device}: ")).unwrap_or_default();
+        self.headline(finding, &(device + &finding.message));
+        let root = finding.root.as_deref().map(view::root::lines).unwrap_or_default();
+        let shown = if is_verbose() { root.len() } else { MOST_CANDIDATES };
+        root.iter().take(shown).for_each(|line| self.indented(line, Style::new()));
+        self.more(root.len().saturating_sub(shown), "more line");
+        if !finding.chain.is_empty() {
+            self.gap();
+        }
+        for (index, link) in finding.chain.iter().enumerate() {
+            self.indented(
+                &format!("{}{}", if index == 0 { "" } else { "  " }, link.text),
+                Style::new(),
+            );
+        }
         for text in [&finding.detail, &finding.remedy].into_iter().filter(|text| !text.is_empty()) {
             self.paragraph(INDENT, INDENT, text);
         }
-        finding.threads.iter().for_each(|thread| self.thread(thread));
+        if is_verbose() {
+            return self.threads(&finding.threads);
+        }
+        // A thread outside the driver is worth its lines only if it runs the program's own code.
+        let mut groups = threads::groups(&finding.threads);
+        groups.retain(|group| {
+            let thread = group.first;
+            thread.role != ThreadRole::Bystander
+                || thread.location.as_ref().is_some_and(|it| it.is_telling())
+        });
+        if !groups.is_empty() {
+            self.gap();
+        }
+        groups.iter().take(MOST_GROUPS).for_each(|group| self.group(group, Detail::Short));
+        self.more(groups.iter().skip(MOST_GROUPS).map(|group| group.count).sum(), "more thread");
     }
 
-    /// Its lines are broken only at spaces, so that a long name stays whole.
-    pub fn thread(&mut self, thread: &ThreadState) {
-        self.gap();
-        for (index, line) in view::watch::thread_lines(thread).iter().enumerate() {
-            let style = if index == 0 { Style::new().bold() } else { Style::new() };
-            let text = line.trim_start_matches(' ');
-            let first = format!("{INDENT}{}", &line[..line.len() - text.len()]);
-            let wrapped = self.wrapped(&first, &format!("{first}{INDENT}"), text);
-            self.line(&self.styled(&wrapped, style));
+    fn more(&mut self, count: usize, noun: &str) {
+        if count > 0 {
+            self.indented(
+                &format!("... and {}, which -v shows", units::counted(count as u64, noun)),
+                Style::new(),
+            );
         }
     }
 
-    pub fn verdict(&mut self, verdict: Verdict, summary: &str) {
-        let style = match verdict {
+    /// Every thread with its stack. Those that are alike are shown once.
+    pub fn threads(&mut self, all: &[ThreadState]) {
+        for group in threads::groups(all) {
+            self.gap();
+            self.group(&group, if is_verbose() { Detail::Full } else { Detail::Named });
+        }
+    }
+
+    fn group(&mut self, group: &threads::Group, detail: Detail) {
+        for (index, line) in group.lines(detail).iter().enumerate() {
+            self.indented(line, if index == 0 { Style::new().bold() } else { Style::new() });
+        }
+    }
+
+    /// A line that keeps its own indent. It is broken only at spaces, so that a long name stays whole.
+    fn indented(&mut self, line: &str, style: Style) {
+        let text = line.trim_start_matches(' ');
+        let first = format!("{INDENT}{}", &line[..line.len() - text.len()]);
+        let wrapped = self.wrapped(&first, &format!("{first}    "), text);
+        self.line(&self.styled(&wrapped, style));
+    }
+
+    fn verdict(&mut self, report: &Report) {
+        let style = match report.verdict {
             Verdict::Pass => Style::new().green(),
             Verdict::Fail => Style::new().red(),
             Verdict::Error => Style::new().magenta(),
             Verdict::Interrupted | Verdict::Running => Style::new().yellow(),
         };
-        let verdict = self.styled(&name_of(verdict).to_uppercase(), style.bold());
+        let verdict = self.styled(&view::verdict(report), style.bold());
         self.gap();
-        self.paragraph(&format!("Verdict: {verdict} "), INDENT, &format!("({summary})"));
+        self.paragraph(
+            &format!("Verdict: {verdict} "),
+            INDENT,
+            &format!("({})", view::summary(report)),
+        );
     }
 
     fn table(&mut self, table: &Table) {

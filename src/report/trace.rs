@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::model::{Body, Report};
+use super::model::{Body, Report, process_name};
 use super::view;
 
 pub fn render(report: &Report) -> String {
@@ -12,7 +12,7 @@ pub fn render(report: &Report) -> String {
     if let Body::Watch { measurements, .. } = &report.body {
         let simulated = if report.simulated { ", simulated" } else { "" };
         events.extend(measurements.processes.iter().map(|process| {
-            let name = view::watch::process_name(process.pid, process.rank);
+            let name = process_name(process.pid, process.rank);
             let name = format!("{name}{simulated}: {}", process.command);
             json!({"ph": "M", "name": "process_name", "pid": process.pid, "args": {"name": name}})
         }));

@@ -1,7 +1,7 @@
 //! The machine code: stubs that lead to one wrapper, and a `dlsym` that leaves no frame behind.
 //!
-//! No wrapped call takes a floating-point argument, or more than 14 words. So one wrapper
-//! that passes that many words on has the right signature for every version of every call.
+//! No wrapped call takes a floating-point argument. So one wrapper that passes on the argument
+//! registers, and as many words of the stack as the table gives, suits every version of every call.
 
 use std::arch::{asm, global_asm, naked_asm};
 use std::ffi::c_long;
@@ -17,68 +17,85 @@ pub const THUNK_BYTES: usize = 12;
 const X86: bool = cfg!(target_arch = "x86_64");
 const IN_REGISTERS: usize = if X86 { 6 } else { 8 };
 pub const SYS_GETTID: c_long = if X86 { 186 } else { 178 };
+pub const SYS_FUTEX: c_long = if X86 { 202 } else { 98 };
+pub const SYS_EXIT_GROUP: c_long = if X86 { 231 } else { 94 };
 pub const OLDEST_GLIBC: &std::ffi::CStr = if X86 { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
 
 /// A call as it reached its stub.
 #[derive(Clone, Copy)]
-pub struct Frame<'a> {
+pub struct Arguments<'a> {
     in_registers: &'a [u64; IN_REGISTERS],
     /// Its stack pointer is at the rest of the arguments.
     pub caller: Registers,
 }
 
-impl std::ops::Index<usize> for Frame<'_> {
+impl std::ops::Index<usize> for Arguments<'_> {
     type Output = u64;
 
-    /// Gives an argument, or for one beyond the call's own whatever is in its place.
+    /// One beyond the call's own may be asked for only if it is passed in a register.
     #[inline(always)]
     fn index(&self, index: usize) -> &u64 {
         let on_stack = || (self.caller.sp as *const u64).wrapping_add(index - IN_REGISTERS);
-        // SAFETY: the caller's stack goes on for more than 14 words.
+        // SAFETY: the caller has put the call's arguments there.
         self.in_registers.get(index).unwrap_or_else(|| unsafe { &*on_stack() })
     }
 }
 
-impl Frame<'_> {
-    /// Calls `function` with these arguments, but for the second.
+impl Arguments<'_> {
+    /// An argument of type `int`. The upper half of its register is undefined.
+    #[inline(always)]
+    pub fn int(&self, index: usize) -> u32 {
+        self[index] as u32
+    }
+
+    /// What the call has written through its first argument.
+    ///
+    /// # Safety
+    /// The argument must be null, or point to a word.
+    pub unsafe fn result(&self) -> u64 {
+        // SAFETY: as the caller promises.
+        unsafe { (self[0] as *const u64).as_ref().copied().unwrap_or(0) }
+    }
+
+    /// Calls `function` with the first `count` arguments, and `second` in place of the second.
+    ///
+    /// Nothing beyond them is read: a fiber's stack may end right there.
     ///
     /// # Safety
     /// `function` must be a C function that they suit.
     #[inline(always)]
-    pub unsafe fn invoke_with(&self, function: usize, second: u64) -> u32 {
-        type W = u64;
-        type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
+    pub unsafe fn invoke_with(&self, function: usize, count: u8, second: u64) -> u32 {
         // Read one by one, as they were written: a wider load would wait for the stores.
-        // SAFETY: it is a reference.
-        let w = |index| unsafe { (&raw const self[index]).read_volatile() };
-        // SAFETY: a C function ignores the arguments beyond its own.
-        unsafe {
-            let function = std::mem::transmute::<usize, Function>(function);
-            function(
-                w(0),
-                second,
-                w(2),
-                w(3),
-                w(4),
-                w(5),
-                w(6),
-                w(7),
-                w(8),
-                w(9),
-                w(10),
-                w(11),
-                w(12),
-                w(13),
-            )
+        let word = |index: usize| match index < IN_REGISTERS || index < count.into() {
+            // SAFETY: it is a reference.
+            true => unsafe { (&raw const self[index]).read_volatile() },
+            false => 0,
+        };
+        macro_rules! call {
+            (@word $index:literal) => { u64 };
+            ($($index:literal)*) => {{
+                type Function = unsafe extern "C" fn(u64, u64, $(call!(@word $index)),*) -> u32;
+                // SAFETY: a C function ignores the arguments beyond its own.
+                unsafe {
+                    std::mem::transmute::<usize, Function>(function)(word(0), second, $(word($index)),*)
+                }
+            }};
+        }
+        match count {
+            ..=6 => call!(2 3 4 5),
+            7..=11 => call!(2 3 4 5 6 7 8 9 10),
+            _ => call!(2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21),
         }
     }
 
+    /// For a function whose arguments are all passed in registers.
+    ///
     /// # Safety
     /// `function` must be a C function that the arguments suit.
     #[inline(always)]
     pub unsafe fn invoke(&self, function: usize) -> u32 {
         // SAFETY: as the caller promises.
-        unsafe { self.invoke_with(function, self[1]) }
+        unsafe { self.invoke_with(function, 6, self[1]) }
     }
 }
 
@@ -195,7 +212,7 @@ unsafe extern "C" fn entered(
     let in_registers = &[a, b, c, d, e, f, g, h];
     let caller = Registers { pc: pc.to_bits(), sp: sp.to_bits(), fp: fp.to_bits() };
     // SAFETY: a stub has come here with its own binding.
-    unsafe { call::wrapper(bound.to_bits() as *const _, &Frame { in_registers, caller }) }
+    unsafe { call::wrapper(bound.to_bits() as *const _, &Arguments { in_registers, caller }) }
 }
 
 /// The real `dlsym` takes the meaning of `RTLD_NEXT` from its return address, so whatever the

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use crate::abi::rank::RANK_VARIABLES;
 use crate::abi::record::{
-    self, Header, PROCESSES, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
+    AREA_BYTES, Header, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
 };
 use crate::local::Local;
-use crate::{arch, failure, sys};
+use crate::{arch, driver, lifetime, python, streams, sys};
 
 const NO_KEY: u32 = u32::MAX;
+const LONGEST_PATH: usize = 64;
 
 static HEADER: AtomicPtr<Header> = AtomicPtr::new(ptr::null_mut());
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
@@ -22,58 +23,48 @@ static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 
 /// Where the calling thread writes.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Slots {
     pub header: &'static Header,
     pub process: &'static Process,
     pub thread: &'static Thread,
 }
 
-/// Finds the calling thread a place, and its process an area if it has none yet.
+/// Finds the calling thread a slot, and its process an area if it has none yet.
 #[cold]
-pub fn claim(local: &Local) -> Option<Place> {
+pub fn claim(local: &Local) -> Option<Slots> {
     let process = process().or_else(|| sys::keeping_errno(attach))?;
     // SAFETY: the header was stored before the process, and is never unmapped.
     let header = unsafe { &*HEADER.load(Relaxed) };
     let thread = sys::keeping_errno(|| claim_slot(process))?;
     local.tid.set(thread.tid.load(Relaxed));
-    local.pthread.set(sys::pthread_self());
+    local.stack.set(sys::keeping_errno(sys::stack_bounds).unwrap_or_default());
     local.threshold_ns.set(header.threshold_ns.load(Relaxed));
     local.has_worked.set(false);
     local.context.set(0);
-    local.place.set(Some(Place { header, process, thread }));
-    local.place.get()
+    local.last_stream.take();
+    local.last_wait.take();
+    local.slots.set(Some(Slots { header, process, thread }));
+    local.slots.get()
 }
 
 #[inline]
-fn process() -> Option<&'static Process> {
+pub fn process() -> Option<&'static Process> {
     // SAFETY: it is null, or points to an area that is never unmapped.
     unsafe { PROCESS.load(Acquire).as_ref() }
 }
 
-pub extern "C" fn on_exit() {
-    if let Some(process) = process() {
-        process.exiting.store(1, Relaxed);
-    }
-}
-
 /// Runs in a new child, which must not write as its parent.
-pub extern "C" fn on_fork() {
+pub fn detach() {
     if !PROCESS.swap(ptr::null_mut(), Relaxed).is_null() {
         sys::pthread_setspecific(KEY.load(Relaxed), ptr::null());
     }
-    Local::own().place.set(None);
-    failure::on_fork();
+    Local::own().slots.set(None);
 }
 
 #[cold]
 fn attach() -> Option<&'static Process> {
     if !GAVE_UP.load(Relaxed) {
-        let attached = make_key().and_then(|()| open_record()).and_then(|fd| {
-            let attached = claim_area(fd);
-            // SAFETY: the descriptor is the shim's own.
-            unsafe { sys::close(fd) };
-            attached
-        });
+        let attached = make_key().and_then(|()| claim_area(header_path()?));
         GAVE_UP.fetch_or(attached.is_none(), Relaxed);
     }
     process()
@@ -88,7 +79,8 @@ fn make_key() -> Option<()> {
     Some(())
 }
 
-fn open_record() -> Option<c_int> {
+/// `/proc/SUPERVISOR/fd/N`, if the supervisor is still there and can see this process.
+pub fn header_path() -> Option<&'static CStr> {
     let value = sys::variable(RECORD_VARIABLE)?.to_bytes_with_nul();
     let (token, path) = value.split_at_checked(TOKEN_BYTES)?;
     let path = CStr::from_bytes_with_nul(path).ok()?;
@@ -97,26 +89,40 @@ fn open_record() -> Option<c_int> {
     sys::link_target(path, &mut buffer)?.windows(TOKEN_BYTES).find(|part| *part == token)?;
     // In another PID namespace, the supervisor would take this process for a different one.
     sys::number(sys::link_target(c"/proc/self", &mut buffer)?).filter(|&id| id == sys::getpid())?;
-    // SAFETY: the path is a C string.
-    Some(unsafe { sys::open(path.as_ptr(), sys::OPEN_FLAGS) }).filter(|&fd| fd >= 0)
+    Some(path)
+}
+
+/// The path of another of the supervisor's descriptors.
+fn beside<'a>(path: &CStr, fd: u32, buffer: &'a mut [u8; LONGEST_PATH]) -> Option<&'a CStr> {
+    let folder = &path.to_bytes()[..=path.to_bytes().iter().rposition(|&byte| byte == b'/')?];
+    let places = (0..=fd.checked_ilog10().unwrap_or(0)).rev();
+    let digits = places.map(|place| b'0' + (fd / 10u32.pow(place) % 10) as u8);
+    buffer.iter_mut().zip(folder.iter().copied().chain(digits)).for_each(|(to, byte)| *to = byte);
+    CStr::from_bytes_until_nul(buffer).ok()
 }
 
 /// `T` must be a part of the record, for which any bytes are valid.
-fn map<T>(fd: c_int, offset: usize) -> Option<&'static T> {
-    // SAFETY: this makes a new mapping, and the record is sealed against shrinking.
+fn map<T>(path: &CStr, offset: usize) -> Option<&'static T> {
+    // SAFETY: the descriptor is the shim's own, the mapping is a new one, and the record is sealed
+    // against shrinking.
     unsafe {
-        let address = sys::mmap(0, size_of::<T>(), sys::READ_WRITE, sys::MAP_SHARED, fd, offset);
-        (address != -1).then(|| &*(address as *const T))
+        let fd: c_int = Some(sys::open(path.as_ptr(), sys::OPEN_FLAGS)).filter(|&fd| fd >= 0)?;
+        let address = sys::map_aligned(size_of::<T>(), align_of::<T>(), fd, offset);
+        sys::close(fd);
+        Some(&*(address? as *const T))
     }
 }
 
-fn claim_area(fd: c_int) -> Option<()> {
-    let header: &Header = map(fd, 0)?;
-    (header.size.load(Relaxed) == record::offset_of(PROCESSES) as u64).then_some(())?;
+fn claim_area(path: &CStr) -> Option<()> {
+    let header: &Header = map(path, 0)?;
+    (header.area_bytes.load(Relaxed) == AREA_BYTES as u64).then_some(())?;
     let pid = sys::getpid();
     let is_won = |owner: &AtomicU32| owner.compare_exchange(0, pid, Acquire, Relaxed).is_ok();
     let index = header.owners.iter().position(is_won);
-    let area = index.and_then(|index| map::<Process>(fd, record::offset_of(index)));
+    let area = index.and_then(|index| {
+        let ((file, offset), mut buffer) = (header.place_of(index), [0; LONGEST_PATH]);
+        map::<Process>(beside(path, header.files[file].load(Relaxed), &mut buffer)?, offset)
+    });
     let Some((index, area)) = index.zip(area) else {
         header.dropped_processes.fetch_add(1, Relaxed);
         return None;
@@ -124,11 +130,10 @@ fn claim_area(fd: c_int) -> Option<()> {
 
     // Threads that get here together do not wait for each other: all but one give their area back.
     HEADER.store(ptr::from_ref(header).cast_mut(), Relaxed);
+    let (driver, has_python) = (driver::find_functions(), python::find_interpreter());
     let address = ptr::from_ref(area).cast_mut();
     if PROCESS.compare_exchange(ptr::null_mut(), address, AcqRel, Acquire).is_ok() {
-        let rank =
-            RANK_VARIABLES.iter().find_map(|name| sys::number(sys::variable(name)?.to_bytes()));
-        area.rank.store(rank.map_or(0, |rank| rank.wrapping_add(1)), Relaxed);
+        describe(area, driver, has_python);
         header.owners[index].store(pid | READY, Release);
     } else {
         // SAFETY: no other thread has seen this mapping.
@@ -136,6 +141,19 @@ fn claim_area(fd: c_int) -> Option<()> {
         header.owners[index].store(0, Release);
     }
     Some(())
+}
+
+/// Says what the supervisor could otherwise learn only from files that can block.
+fn describe(area: &Process, driver: Option<&CStr>, has_python: bool) {
+    let (arena, mut buffer) = (&area.sites.arena, [0; sys::PATH_MAX]);
+    let rank = RANK_VARIABLES.iter().find_map(|name| sys::number(sys::variable(name)?.to_bytes()));
+    let driver = driver.map(|path| sys::real_path(path, &mut buffer).iter().copied());
+    area.pid.store(sys::getpid(), Relaxed);
+    area.rank.store(rank.map_or(0, |rank| rank.wrapping_add(1)), Relaxed);
+    area.command.store(arena.add_text(lifetime::command_line()).unwrap_or(0), Relaxed);
+    area.driver.store(driver.and_then(|path| arena.add_text(path)).unwrap_or(0), Relaxed);
+    area.has_python.store(has_python.into(), Relaxed);
+    lifetime::follow_exit();
 }
 
 #[cold]
@@ -151,9 +169,10 @@ fn claim_slot(process: &'static Process) -> Option<&'static Thread> {
         process.dropped_calls.fetch_add(1, Relaxed);
         return None;
     };
-    process.threads_used.fetch_max(index as u32 + 1, Relaxed);
     let thread = &process.threads[index];
     thread.name.iter().zip(name).for_each(|(word, part)| word.store(part, Relaxed));
+    thread.pthread.store(sys::pthread_self(), Relaxed);
+    process.threads_used.fetch_max(index as u32 + 1, Release);
     sys::pthread_setspecific(KEY.load(Relaxed), ptr::from_ref(thread).cast());
     Some(thread)
 }
@@ -165,8 +184,11 @@ extern "C" fn on_thread_exit(slot: *const c_void) {
     for activity in [&thread.call, &thread.callback, &thread.polling] {
         activity.leave();
     }
+    if let Some(process) = process() {
+        streams::on_thread_exit(&process.streams, thread.tid.load(Relaxed));
+    }
     thread.context_depth.store(0, Relaxed);
     thread.contexts[0].store(0, Relaxed);
-    Local::own().place.set(None);
+    Local::own().slots.set(None);
     thread.tid.store(0, Release);
 }

@@ -5,15 +5,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::abi::Call;
-use crate::abi::record::wrapped::Role;
+use crate::abi::{Call, Signature};
 use crate::arch;
 
-pub const POOL_SIZE: usize = 4096;
+pub const POOL_SIZE: usize = 8192;
 /// A search gives up after this many places, so that a full pool stays cheap.
 const PROBES: usize = 64;
 const ADDRESS_SHIFT: u32 = 16;
-const _: () = assert!(Call::COUNT < 256);
+const _: () = assert!(Call::COUNT < 512);
 
 pub static POOL: [AtomicU64; POOL_SIZE] = [const { AtomicU64::new(0) }; POOL_SIZE];
 
@@ -23,24 +22,19 @@ pub struct Binding(pub u64);
 
 impl Binding {
     const PER_THREAD: u64 = 1 << 12;
-    const CALLBACK: u64 = 1 << 13;
-    const PLAIN: u64 = 1 << 14;
+    const WITH_STATUS: u64 = 1 << 14;
+    const CALLBACK: u64 = 1 << 15;
 
     /// A driver function that has no address yet. `version` is the number in its `_v` suffix.
     pub const fn driver(call: Call, version: u8, per_thread: bool) -> Self {
         let per_thread = if per_thread { Self::PER_THREAD } else { 0 };
-        use Role::*;
-        let plain = match call.role() {
-            _ if matches!(call, Call::CtxSynchronize) => 0,
-            Launch | Copy | CopyAsync | Enqueue | Wait | Query | Other => Self::PLAIN,
-            _ => 0,
-        };
-        Self(call.number() as u64 | (version as u64) << 8 | per_thread | plain)
+        Self(call.number() as u64 | (version as u64) << 9 | per_thread)
     }
 
-    /// A function of the program's, which `call` was given.
-    pub const fn callback(call: Call) -> Self {
-        Self(call.number() as u64 | Self::CALLBACK)
+    /// A function of the program's, which `call` queued on the stream with this slot.
+    pub fn callback(call: Call, slot: Option<usize>) -> Self {
+        let with_status = if call == Call::StreamAddCallback { Self::WITH_STATUS } else { 0 };
+        Self(slot.map_or(0, |slot| slot as u64 + 1) | with_status | Self::CALLBACK)
     }
 
     pub fn at(self, address: usize) -> Self {
@@ -51,21 +45,31 @@ impl Binding {
         (self.0 >> ADDRESS_SHIFT) as usize
     }
 
+    #[inline]
     pub fn call(self) -> Option<Call> {
-        Call::from_number((self.0 & 0xff) as u32)
+        match self.is_callback() {
+            true if self.0 & Self::WITH_STATUS != 0 => Some(Call::StreamAddCallback),
+            true => Some(Call::LaunchHostFunc),
+            false => Call::from_number((self.0 & 0x1ff) as u32),
+        }
     }
 
     pub fn version(self) -> u8 {
-        (self.0 >> 8 & 0xf) as u8
+        (self.0 >> 9 & 7) as u8
+    }
+
+    #[inline]
+    pub fn signature(self, call: Call) -> Signature {
+        call.signature(self.version())
+    }
+
+    /// The slot of a callback's stream.
+    pub fn slot(self) -> Option<usize> {
+        (self.0 as usize & 0xfff).checked_sub(1)
     }
 
     pub fn is_per_thread(self) -> bool {
         self.0 & Self::PER_THREAD != 0
-    }
-
-    /// Whether it is one of the frequent calls, whose arguments and results need no following.
-    pub fn is_plain(self) -> bool {
-        self.0 & Self::PLAIN != 0
     }
 
     pub fn is_callback(self) -> bool {

@@ -2,221 +2,217 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::abi::Call;
-use crate::abi::record::wrapped::{Role, Stream};
-use crate::abi::record::{Note, Thread};
-use crate::arch::Frame;
-use crate::attach::Place;
+use crate::abi::record::{CallEvent, Flags, Priority};
+use crate::abi::{Call, Code, Role};
+use crate::arch::Arguments;
+use crate::attach::Slots;
 use crate::binding::Binding;
 use crate::exports::Export;
 use crate::local::Local;
-use crate::{callback, failure, lookup, polling};
+use crate::sites::{self, Depth};
+use crate::{
+    callback, captures, contexts, failure, kernels, lookup, polling, streams, waits, work,
+};
 
-pub const SUCCESS: u32 = 0;
-/// What the toolkit's own stand-in returns when there is no driver behind it.
-const STUB_LIBRARY: u32 = 34;
-const LEGACY_STREAM: u64 = 1;
-const PER_THREAD_STREAM: u64 = 2;
-/// The index of the word of a `CUlaunchConfig` that holds the stream.
-const CONFIGURED_STREAM: usize = 4;
+/// One call on its way through the shim.
+pub struct Passage<'a> {
+    pub local: &'a Local,
+    pub slots: Slots,
+    pub binding: Binding,
+    pub call: Call,
+    pub arguments: &'a Arguments<'a>,
+    pub event: CallEvent,
+}
 
 /// # Safety
 /// Only a stub may call this, with its own binding.
 #[inline(always)]
-pub unsafe fn wrapper(bound: *const AtomicU64, frame: &Frame) -> u32 {
-    // SAFETY: a binding is static.
-    let (binding, local) = (Binding(unsafe { (*bound).load(Relaxed) }), Local::own());
-    if binding.is_plain()
-        && binding.address() != 0
-        && let Some((place, call)) = local.place.get().zip(binding.call())
-        && place.thread.call.since_ns().is_none()
-    {
-        // SAFETY: the arguments are those that the program meant for this very function.
-        return unsafe { noted::<true>(local, place, binding, call, frame) };
-    }
-    // SAFETY: as the caller promises. It gets a copy, so that the frame can stay in registers.
-    unsafe { any_call(bound, &{ *frame }) }
-}
-
-/// Kept apart, so that a launch runs through little code.
-///
-/// # Safety
-/// As for [`wrapper`].
-#[cold]
-#[inline(never)]
-unsafe fn any_call(bound: *const AtomicU64, frame: &Frame) -> u32 {
+pub unsafe fn wrapper(bound: *const AtomicU64, arguments: &Arguments) -> u32 {
     // SAFETY: a binding is static, and only an export's can lack an address.
     let binding = unsafe {
         let binding = Some(Binding((*bound).load(Relaxed))).filter(|bound| bound.address() != 0);
-        binding.or_else(|| (*bound.cast::<Export>()).resolve(frame.caller.pc as usize))
+        binding.or_else(|| (*bound.cast::<Export>()).resolve(arguments.caller.pc as usize))
     };
     let Some((binding, call)) = binding.and_then(|binding| Some((binding, binding.call()?))) else {
-        return STUB_LIBRARY;
+        // That is what the toolkit's own stand-in returns when there is no driver behind it.
+        return Code::STUB_LIBRARY.0;
     };
     let local = Local::own();
     // SAFETY: the arguments are those that the program meant for this very function.
     unsafe {
         if binding.is_callback() {
-            return callback::run(binding, call, frame);
+            return callback::run(binding, call, arguments);
         }
         if call.role() == Role::Lookup {
-            let code = frame.invoke(binding.address());
-            if code == SUCCESS {
-                lookup::after_get_proc_address(frame);
+            let code = arguments.invoke(binding.address());
+            if code == Code::SUCCESS.0 {
+                lookup::after_get_proc_address(arguments);
             }
             return code;
         }
         // A call within a call comes from the driver or from another tool, not from the program.
-        match local.place().filter(|place| place.thread.call.since_ns().is_none()) {
-            Some(place) => noted::<false>(local, place, binding, call, frame),
-            None => frame.invoke(binding.address()),
+        match local.slots().filter(|slots| slots.thread.call.since_ns().is_none()) {
+            Some(slots) => {
+                let event = CallEvent { object: arguments[0], ..local.begin(call) };
+                Passage { local, slots, binding, call, arguments, event }.run()
+            }
+            None => pass_on(binding, call, arguments),
         }
     }
-}
-
-/// # Safety
-/// The arguments must suit the function.
-#[inline(always)]
-unsafe fn noted<const PLAIN: bool>(
-    local: &Local,
-    place: Place,
-    binding: Binding,
-    call: Call,
-    arguments: &Frame,
-) -> u32 {
-    let Place { process, thread, .. } = place;
-    let role = call.role();
-    let mut note = Note { object: arguments[0], caller: arguments.caller, ..local.note(call) };
-    let names_context = !PLAIN && call == Call::CtxSynchronize && binding.version() > 1;
-    note.context =
-        if names_context && arguments[0] != 0 { arguments[0] } else { local.context.get() };
-    // SAFETY: as the caller promises.
-    note.stream = unsafe { stream(binding, call, arguments, note.tid) };
-    note.began_ns = local.now_ns();
-    if !local.has_worked.get() && role.queues_work() {
-        local.has_worked.set(true);
-        let _ = process.first_work_ns.compare_exchange(0, note.began_ns, Relaxed, Relaxed);
-    }
-    let stub = (!PLAIN && role == Role::Callback)
-        .then(|| callback::wrap(process, call, arguments, &mut note))
-        .flatten();
-
-    thread.call.enter(call, &note);
-    // SAFETY: as the caller promises.
-    note.code = unsafe { arguments.invoke_with(binding.address(), stub.unwrap_or(arguments[1])) };
-    note.ended_ns = local.now_ns();
-
-    let mut matters = note.ended_ns - note.began_ns >= local.threshold_ns.get();
-    if !PLAIN && note.code == SUCCESS {
-        // SAFETY: the call has succeeded with these arguments.
-        matters |= unsafe { follow(thread, binding, call, arguments, &mut note) };
-        local.context.set(current_context(thread).load(Relaxed));
-    }
-    matters |= !PLAIN && (stub.is_some() || role == Role::EndCapture) && note.code != SUCCESS;
-    thread.finish(call.number() as usize, &note);
-    if matters || note.code != SUCCESS || thread.polling.since_ns().is_some() {
-        // A copy, so that the note can otherwise stay in registers.
-        sequel(place, call, &{ note }, matters);
-    }
-    thread.call.leave();
-    note.code
 }
 
 #[cold]
 #[inline(never)]
-fn sequel(place: Place, call: Call, note: &Note, matters: bool) {
-    polling::follow(place, call, note);
-    if note.code != SUCCESS && failure::is_noteworthy(place.header, call, note.code) {
-        failure::report(place, note);
-    } else if matters {
-        place.process.queue.push(note);
-    }
+unsafe fn pass_on(binding: Binding, call: Call, arguments: &Arguments) -> u32 {
+    let count = binding.signature(call).arguments;
+    // SAFETY: the arguments suit the function.
+    unsafe { arguments.invoke_with(binding.address(), count, arguments[1]) }
 }
 
-#[inline]
-fn current_context(thread: &Thread) -> &AtomicU64 {
-    &thread.contexts[thread.context_depth.load(Relaxed) as usize % thread.contexts.len()]
-}
-
-/// One number for each stream: zero is none, and each thread's default stream has its own.
-///
-/// # Safety
-/// The arguments must suit the call.
-#[inline(always)]
-unsafe fn stream(binding: Binding, call: Call, arguments: &Frame, tid: u32) -> u64 {
-    let handle = match call.stream() {
-        Stream::At(index) => arguments[usize::from(index)],
-        // SAFETY: the argument points to a launch configuration.
-        Stream::Configured if arguments[0] != 0 => unsafe {
-            *(arguments[0] as *const u64).add(CONFIGURED_STREAM)
-        },
-        Stream::Default => 0,
-        _ => return 0,
-    };
-    match handle {
-        0 if !binding.is_per_thread() => LEGACY_STREAM,
-        0 | PER_THREAD_STREAM => u64::from(tid) << 8 | PER_THREAD_STREAM,
-        _ => handle,
+// A passage is made only with arguments that the program meant for its function. Its methods, here
+// and in the other modules, rely on that when they read through them.
+impl Passage<'_> {
+    #[inline(always)]
+    fn run(mut self) -> u32 {
+        let thread = self.slots.thread;
+        thread.caller.write(&self.arguments.caller);
+        let mut is_followed = false;
+        match self.call.role() {
+            Role::Wait | Role::Query => waits::run(&mut self),
+            role if role.queues_work() => work::run(&mut self),
+            _ => is_followed = self.run_other(),
+        }
+        let event = &self.event;
+        thread.finish(self.call.number() as usize, event);
+        if event.flags.has(Flags::SYNCHRONIZES) {
+            waits::count(&self);
+        }
+        let is_slow = self.event.ended_ns - self.event.began_ns >= self.local.threshold_ns.get();
+        if is_followed || is_slow || !self.succeeded() || thread.polling.since_ns().is_some() {
+            self.on_unusual(is_slow, is_followed);
+        }
+        thread.call.leave();
+        self.event.code
     }
-}
 
-/// Notes what a successful call did, and says whether the supervisor keeps track of that.
-///
-/// # Safety
-/// The call must have succeeded with these arguments.
-#[inline]
-unsafe fn follow(
-    thread: &Thread,
-    binding: Binding,
-    call: Call,
-    arguments: &Frame,
-    note: &mut Note,
-) -> bool {
-    // SAFETY: it is used for calls that have just written through their first argument.
-    let result = || unsafe { (arguments[0] as *const u64).as_ref().copied().unwrap_or(0) };
-    // The upper half of a register that holds an `int` is undefined.
-    let int = |index: usize| u64::from(arguments[index] as u32);
-    let depth = thread.context_depth.load(Relaxed);
-    let push = |context| {
-        thread.context_depth.store(depth.wrapping_add(1), Relaxed);
-        current_context(thread).store(context, Relaxed);
-    };
-    let pop = || {
-        current_context(thread).store(0, Relaxed);
-        thread.context_depth.store(depth.saturating_sub(1), Relaxed);
-    };
-
-    match call {
-        Call::Init => failure::on_init(),
-        Call::CtxSetCurrent if arguments[0] != 0 => {
-            current_context(thread).store(arguments[0], Relaxed);
-        }
-        Call::CtxSetCurrent | Call::CtxPopCurrent => pop(),
-        Call::CtxPushCurrent => push(arguments[0]),
-        Call::CtxCreate => {
-            let device = match binding.version() {
-                3 => 4,
-                4 => 3,
-                _ => 2,
-            };
-            (note.object, note.extra) = (result(), int(device));
-            push(note.object);
-        }
-        Call::CtxDestroy if arguments[0] == note.context => pop(),
-        Call::DevicePrimaryCtxRetain => (note.object, note.extra) = (result(), int(1)),
-        Call::DevicePrimaryCtxRelease | Call::DevicePrimaryCtxReset => note.extra = int(0),
-        Call::StreamBeginCapture => note.extra = int(1),
-        Call::StreamBeginCaptureToGraph => note.extra = int(5),
-        Call::MemHostRegister => note.extra = arguments[1],
-        Call::MemAllocPitch => {
-            (note.object, note.extra) = (result(), arguments[2].saturating_mul(arguments[3]));
-        }
-        _ if call.role() == Role::Allocate => (note.object, note.extra) = (result(), arguments[1]),
-        _ => {}
+    /// Shows the supervisor that the thread is in the call, with all that is known of it so far.
+    #[inline(always)]
+    pub fn enter(&self) {
+        self.slots.thread.call.enter(self.call, &self.event);
     }
-    use Role::*;
-    matches!(
-        call.role(),
-        CreateContext | RetainContext | EndContext | Allocate | Free | BeginCapture | EndCapture
-    )
+
+    /// Makes the call, with `second` in place of its second argument.
+    #[inline(always)]
+    pub fn invoke_with(&mut self, second: u64) {
+        self.enter();
+        let count = self.binding.signature(self.call).arguments;
+        // SAFETY: the arguments suit the function.
+        self.event.code =
+            unsafe { self.arguments.invoke_with(self.binding.address(), count, second) };
+        self.event.ended_ns = self.local.now_ns();
+    }
+
+    #[inline(always)]
+    pub fn invoke(&mut self) {
+        self.invoke_with(self.arguments[1]);
+    }
+
+    #[inline(always)]
+    pub fn succeeded(&self) -> bool {
+        self.event.code == Code::SUCCESS.0
+    }
+
+    /// What a successful call has written through its first argument.
+    pub fn result(&self) -> u64 {
+        // SAFETY: it is used only for such calls.
+        unsafe { self.arguments.result() }
+    }
+
+    #[inline(always)]
+    pub fn note_site(&mut self, depth: Depth) {
+        let sites = &self.slots.process.sites;
+        self.event.site = sites::here(sites, self.local, self.call, self.arguments.caller, depth);
+    }
+
+    /// Makes a call that neither queues work nor waits for it on purpose. Says whether the
+    /// supervisor follows what it did.
+    #[inline(never)]
+    fn run_other(&mut self) -> bool {
+        use Role::*;
+        let (call, role) = (self.call, self.call.role());
+        let is_followed = matches!(
+            role,
+            CreateContext
+                | RetainContext
+                | EndContext
+                | Allocate
+                | Free
+                | Load
+                | BeginCapture
+                | EndCapture
+        );
+        // These may never return, and their site must be known even if the stack cannot be read.
+        if is_followed || matches!(role, Init | Configure | Map | Unmap | Unload) {
+            let is_frequent =
+                self.binding.signature(call).stream != crate::abi::StreamArgument::Nowhere;
+            self.note_site(if is_frequent { Depth::Quick } else { Depth::Whole });
+        }
+        // Freeing null frees nothing, and is the usual way to wake the runtime.
+        if call.waits_for_context() && (role != Free || self.event.object != 0) {
+            self.event.flags.set(Flags::SYNCHRONIZES);
+        }
+        match role {
+            Init | CreateContext | RetainContext | EndContext | SwitchContext => {
+                contexts::run(self)
+            }
+            BeginCapture | EndCapture => {
+                captures::run(self);
+                return false;
+            }
+            _ if call == Call::StreamDestroy => streams::destroy(self),
+            _ => self.invoke(),
+        }
+        self.succeeded() && (self.follow() || is_followed)
+    }
+
+    /// Notes what a successful call made or ended. Says whether the supervisor must hear of it.
+    fn follow(&mut self) -> bool {
+        let arguments = self.arguments;
+        match (self.call, self.call.role()) {
+            (Call::MemHostRegister, _) => self.event.extra = arguments[1],
+            (Call::MemAllocPitch, _) => {
+                let bytes = arguments[2].saturating_mul(arguments[3]);
+                (self.event.object, self.event.extra) = (self.result(), bytes);
+            }
+            (_, Role::Allocate) => {
+                (self.event.object, self.event.extra) = (self.result(), arguments[1])
+            }
+            (_, Role::Load) => self.event.object = self.result(),
+            (_, Role::Unload) => kernels::on_unload(),
+            (_, Role::CreateStream) => streams::created(self),
+            (Call::EventDestroy, _) => self.slots.process.streams.events.remove(arguments[0]),
+            (Call::ModuleGetFunction | Call::LibraryGetKernel, _) => {
+                return kernels::looked_up(self);
+            }
+            (_, Role::Other) => return captures::follow_graph(self),
+            _ => {}
+        }
+        false
+    }
+
+    /// Tells the supervisor of a call that was slow, failed or changed what it keeps track of.
+    #[cold]
+    #[inline(never)]
+    fn on_unusual(&mut self, is_slow: bool, is_followed: bool) {
+        polling::follow(self);
+        if !self.succeeded() && failure::is_noteworthy(self.call, Code(self.event.code)) {
+            return failure::report(self);
+        }
+        if is_slow && !self.event.flags.has(Flags::SYNCHRONIZES) {
+            self.note_site(Depth::Whole);
+        }
+        if is_slow || is_followed {
+            self.slots.process.queue.push(&self.event, Priority::Detail);
+        }
+    }
 }

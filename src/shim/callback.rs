@@ -5,46 +5,83 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::Call;
-use crate::abi::record::{Note, Process, What};
-use crate::arch::Frame;
-use crate::attach::Place;
+use crate::abi::record::{CallEvent, EventKind, Flags, Op, OpRef, Priority, Streams};
+use crate::abi::{Call, Role};
+use crate::arch::Arguments;
+use crate::attach::Slots;
 use crate::binding::Binding;
+use crate::call::Passage;
 use crate::local::Local;
 
-/// The stub to queue in place of the function that `call` was given.
-pub fn wrap(process: &Process, call: Call, arguments: &Frame, note: &mut Note) -> Option<u64> {
-    (note.object, note.extra) = (arguments[1], arguments[2]);
-    let Some(stub) = Binding::callback(call).stub_for(arguments[1] as usize) else {
-        process.dropped_calls.fetch_add(u64::from(arguments[1] != 0), Relaxed);
-        return None;
-    };
-    process.queue.push(&Note { what: What::QUEUEING, ..*note });
-    Some(stub as u64)
+/// The call's second argument, or for a callback the stub that is queued in its place.
+#[inline(always)]
+pub fn second_argument(passage: &Passage, slot: Option<usize>) -> u64 {
+    match passage.call.role() {
+        Role::Callback => stub(passage, slot),
+        _ => passage.arguments[1],
+    }
+}
+
+fn stub(passage: &Passage, slot: Option<usize>) -> u64 {
+    let function = passage.arguments[1];
+    let stub_on = |slot| Binding::callback(passage.call, slot).stub_for(function as usize);
+    // A stub that knows its stream is best, but there may be no room for one on each stream.
+    stub_on(slot).or_else(|| stub_on(None)).map(|stub| stub as u64).unwrap_or_else(|| {
+        passage.slots.process.dropped_calls.fetch_add(u64::from(function != 0), Relaxed);
+        function
+    })
 }
 
 /// # Safety
 /// The arguments must be those that the driver passed to the callback.
-pub unsafe fn run(binding: Binding, call: Call, arguments: &Frame) -> u32 {
+#[cold]
+#[inline(never)]
+pub unsafe fn run(binding: Binding, call: Call, arguments: &Arguments) -> u32 {
     // SAFETY: as the caller promises. The result is that of a `void` function, and nobody reads it.
     let invoke = || unsafe { arguments.invoke(binding.address()) };
     let local = Local::own();
-    let Some(Place { process, thread, .. }) = local.place() else { return invoke() };
-    let mut note = Note {
-        what: What::CALLBACK,
+    let Some(Slots { process, thread, .. }) = local.slots() else { return invoke() };
+    let all = &process.streams;
+    let mut event = CallEvent {
+        kind: EventKind::CALLBACK,
         object: binding.address() as u64,
         extra: arguments[if call == Call::StreamAddCallback { 2 } else { 0 }],
-        began_ns: local.now_ns(),
-        ..local.note(call)
+        context: 0,
+        ..local.begin(call)
     };
-    process.queue.push(&Note { what: What::CALLBACK_BEGAN, ..note });
-    thread.callback.enter(call, &note);
+    // A callback with a status also runs after a fault, when the work before it has not finished.
+    let is_in_order = call != Call::StreamAddCallback || arguments.int(1) == 0;
+    let mut finishes = None;
+    if let Some(slot) = binding.slot() {
+        let (position, op) = find(all, slot, &event).unwrap_or_default();
+        (event.op, event.site) = (OpRef::new(slot, position), op.site);
+        event.context = all.slots[slot].context.load(Relaxed);
+        if position > 0 && is_in_order && !op.flags.has(Flags::OVERLAPPED) {
+            all.slots[slot].complete(position - 1);
+            finishes = Some((&all.slots[slot], position));
+        }
+    }
+    thread.callback.enter(call, &event);
     let result = invoke();
-    note.ended_ns = local.now_ns();
-    thread.finish(0, &note);
-    if note.ended_ns - note.began_ns >= local.threshold_ns.get() {
-        process.queue.push(&note);
+    event.ended_ns = local.now_ns();
+    finishes.into_iter().for_each(|(stream, position)| stream.complete(position));
+    thread.finish(0, &event);
+    if event.ended_ns - event.began_ns >= local.threshold_ns.get() {
+        process.queue.push(&event, Priority::Detail);
     }
     thread.callback.leave();
     result
+}
+
+/// A stream's callbacks run in order, so this one is the first of its kind that has not begun.
+fn find(all: &Streams, slot: usize, event: &CallEvent) -> Option<(u64, Op)> {
+    let stream = &all.slots[slot];
+    let first = 1 + stream.last_callback.load(Relaxed).max(all.completed(slot));
+    let mut ops = (first..=stream.queued().0).map_while(|at| Some((at, all.read(slot, at)?)));
+    let found = ops.find(|(_, op)| {
+        (u32::from(op.call), op.object, op.extra) == (event.call, event.object, event.extra)
+            && !op.flags.has(Flags::FAILED)
+    })?;
+    stream.last_callback.store(found.0, Relaxed);
+    Some(found)
 }

@@ -4,7 +4,7 @@ use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::abi::Call;
+use crate::abi::{Call, version_in};
 use crate::arch::{enter, stub};
 use crate::binding::Binding;
 
@@ -20,8 +20,7 @@ pub struct Export {
 impl Export {
     const fn new(call: Call, name: &'static str, suffix: &str, stub: extern "C" fn()) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { unreachable!() };
-        let version =
-            if let [b'_', b'v', digit, ..] = suffix.as_bytes() { *digit - b'0' } else { 1 };
+        let version = version_in(suffix);
         let per_thread = matches!(suffix.as_bytes(), [.., b'p', b't', _, _]);
         Self { bound: AtomicU64::new(Binding::driver(call, version, per_thread).0), name, stub }
     }
@@ -33,17 +32,11 @@ impl Export {
     pub fn named(name: &CStr) -> Option<&'static Self> {
         EXPORTS.iter().copied().find(|export| export.name == name)
     }
-
-    /// The call that has this name, suffixes aside.
-    pub fn call_named(name: &CStr) -> Option<Call> {
-        let mut calls = EXPORTS.iter().filter_map(|export| export.binding().call());
-        calls.find(|call| call.name().as_bytes() == name.to_bytes())
-    }
 }
 
 macro_rules! export {
-    ($($call:ident: $role:ident, $stream:expr, [$($suffix:literal)*];)*) => {
-        static EXPORTS: &[&Export] = &[$($({
+    ($($call:ident: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$($suffix:literal)*]))*;)*) => {
+        static EXPORTS: &[&Export] = &[$($($({
             #[unsafe(naked)]
             #[unsafe(export_name = concat!("cu", stringify!($call), $suffix))]
             extern "C" fn symbol() {
@@ -56,8 +49,8 @@ macro_rules! export {
                 symbol,
             );
             &EXPORT
-        },)*)*];
+        },)*)*)*];
     };
 }
 
-with_wrapped_calls!(export);
+with_calls!(export);

@@ -1,20 +1,21 @@
-//! Failures that are worth a finding, and the one place where the shim waits.
+//! Failures that are worth a finding.
 //!
-//! A program may abort as soon as such a call returns, so the thread stays until the supervisor
-//! has read its stack.
+//! A program may abort as soon as such a call returns. So the first time that a place fails, its
+//! thread pauses while the supervisor reads the threads' names and opens the program's files.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::abi::record::wrapped::Role;
-use crate::abi::record::{Header, Note, SEEN_BEFORE, What};
-use crate::abi::{Call, clock};
-use crate::attach::Place;
+use crate::abi::record::{CallEvent, EventKind, Priority};
+use crate::abi::{Call, Code, Role, clock};
+use crate::attach::Slots;
+use crate::call::Passage;
+use crate::sites::Depth;
 use crate::{getter, sys};
 
-const NOT_INITIALIZED: u32 = 3;
-/// All the waiting that one place in native code can come to.
-const LONGEST_WAIT_NS: u64 = 250_000_000;
+const LONGEST_PAUSE_NS: u64 = 250_000_000;
+/// All the pauses of a process come to no more than this.
+const ALL_PAUSES_NS: u64 = 2_000_000_000;
 const LOOK_EVERY_US: u32 = 200;
 /// A supervisor that has not looked for this long is gone, or stopped.
 const SUPERVISOR_GONE_NS: u64 = 1_000_000_000;
@@ -22,16 +23,7 @@ const SUPERVISOR_GONE_NS: u64 = 1_000_000_000;
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 static FORKED_AFTER_INIT: AtomicBool = AtomicBool::new(false);
 static FAULTED: AtomicBool = AtomicBool::new(false);
-static SITES: [Site; 64] =
-    [const { Site { key: AtomicU64::new(0), waited_ns: AtomicU64::new(0) } }; 64];
-
-/// Many lines of a script, or calls into the CUDA runtime, reach the driver from one place in
-/// native code. Only the supervisor can tell them apart, so a place goes on waiting until the
-/// supervisor has met one of its lines twice, or its time is used up.
-struct Site {
-    key: AtomicU64,
-    waited_ns: AtomicU64,
-}
+static PAUSED_NS: AtomicU64 = AtomicU64::new(0);
 
 pub fn on_init() {
     INITIALIZED.store(true, Relaxed);
@@ -43,49 +35,35 @@ pub fn on_fork() {
     }
 }
 
-#[inline]
-pub fn is_noteworthy(header: &Header, call: Call, code: u32) -> bool {
-    let sticky = header.sticky_codes.get(code as usize / 64);
+pub fn is_noteworthy(call: Call, code: Code) -> bool {
     match code {
         // Every later call fails in the same way.
-        _ if sticky.is_some_and(|word| word.load(Relaxed) >> (code % 64) & 1 != 0) => {
-            !FAULTED.swap(true, Relaxed)
-        }
-        NOT_INITIALIZED => FORKED_AFTER_INIT.load(Relaxed),
-        // 901 only says that the capture was broken before, which its end will say again.
-        901 => call.role() == Role::EndCapture,
-        900..=908 => true,
-        _ => call.role() == Role::Free,
+        _ if code.is_sticky() => !FAULTED.swap(true, Relaxed),
+        Code::NOT_INITIALIZED => FORKED_AFTER_INIT.load(Relaxed),
+        // This only says that the capture was broken before, which its end will say again.
+        Code::STREAM_CAPTURE_INVALIDATED => call.role() == Role::EndCapture,
+        _ => code.is_capture_error() || call.role() == Role::Free,
     }
 }
 
-#[cold]
-pub fn report(Place { header, process, thread }: Place, note: &Note) {
-    let attended = note.ended_ns < header.heartbeat_ns.load(Relaxed) + SUPERVISOR_GONE_NS;
-    let site =
-        site_of(note).filter(|site| attended && site.waited_ns.load(Relaxed) < LONGEST_WAIT_NS);
-    thread.parked.store(if site.is_some() { note.began_ns } else { 0 }, Release);
+pub fn report(passage: &mut Passage) {
+    passage.note_site(Depth::Failure);
+    let (Slots { header, process, thread }, event) = (passage.slots, &passage.event);
+    let bit = 1 << (event.code % 64);
+    let site = process.sites.get(event.site);
+    let is_first = site.is_none_or(|site| site.failures.fetch_or(bit, Relaxed) & bit == 0);
+    let is_attended = event.ended_ns < header.heartbeat_ns.load(Relaxed) + SUPERVISOR_GONE_NS;
+    let pauses = is_first && is_attended && PAUSED_NS.load(Relaxed) < ALL_PAUSES_NS;
+
+    thread.paused.store(if pauses { event.began_ns } else { 0 }, Release);
     thread.call.leave();
-    if process.queue.push(&Note { what: What::FAILURE, ..*note })
-        && let Some(site) = site
-    {
-        let deadline_ns =
-            note.ended_ns + LONGEST_WAIT_NS.saturating_sub(site.waited_ns.load(Relaxed));
-        while thread.parked.load(Acquire) == note.began_ns && clock::now_ns() < deadline_ns {
+    let priority = if is_first { Priority::Failure } else { Priority::Context };
+    if process.queue.push(&CallEvent { kind: EventKind::FAILURE, ..*event }, priority) && pauses {
+        let deadline_ns = event.ended_ns + LONGEST_PAUSE_NS;
+        while thread.paused.load(Acquire) != 0 && clock::now_ns() < deadline_ns {
             sys::keeping_errno(|| sys::usleep(LOOK_EVERY_US));
         }
-        let waited_ns = match thread.parked.load(Relaxed) {
-            SEEN_BEFORE => LONGEST_WAIT_NS,
-            _ => clock::now_ns().saturating_sub(note.ended_ns),
-        };
-        site.waited_ns.fetch_add(waited_ns, Relaxed);
+        PAUSED_NS.fetch_add(clock::now_ns().saturating_sub(event.ended_ns), Relaxed);
     }
-    thread.parked.store(0, Release);
-}
-
-fn site_of(note: &Note) -> Option<&'static Site> {
-    let key = note.native_site() ^ u64::from(note.code) << 48;
-    SITES.iter().find(|site| {
-        site.key.compare_exchange(0, key, Relaxed, Relaxed).err().is_none_or(|known| known == key)
-    })
+    thread.paused.store(0, Release);
 }

@@ -1,7 +1,7 @@
-//! The library that `watch` preloads. It notes driver calls in the record, and passes them on.
+//! The library that `watch` preloads. It records driver calls and passes them on.
 //!
-//! It is in every process of the program, so it takes no lock, allocates nothing and, as
-//! embedded, has no standard library: that would bring a `libgcc_s` in ahead of the program's own.
+//! It is in every process of the program, so a usual call takes no lock and allocates nothing.
+//! As embedded it has no standard library: that would bring a `libgcc_s` in ahead of the program's own.
 
 #![cfg_attr(embedded, no_std)]
 
@@ -10,7 +10,7 @@ extern crate core as std;
 
 #[macro_use]
 #[path = "../abi/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the tool uses the rest")]
+#[allow(unused_imports, reason = "the tool uses the rest")]
 mod abi;
 
 mod arch;
@@ -18,27 +18,30 @@ mod attach;
 mod binding;
 mod call;
 mod callback;
+mod captures;
+mod cfi;
+mod contexts;
+mod copies;
+mod driver;
 mod exports;
 mod failure;
 mod getter;
+mod kernels;
+mod lifetime;
 mod local;
 mod lookup;
+mod marks;
+mod native;
+mod objects;
 mod polling;
+mod python;
+mod querier;
+mod sites;
+mod streams;
 mod sys;
+mod waits;
 mod weak;
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = on_load;
-
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static ON_EXIT: extern "C" fn() = attach::on_exit;
-
-extern "C" fn on_load() {
-    sys::pthread_atfork(None, None, Some(attach::on_fork));
-    weak::unbind();
-}
+mod work;
 
 /// AddressSanitizer refuses to start behind a preloaded library, unless told that it may.
 #[unsafe(no_mangle)]

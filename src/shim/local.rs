@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::record::Note;
+use crate::abi::record::CallEvent;
 use crate::abi::{Call, clock};
 use crate::arch;
-use crate::attach::{self, Place};
+use crate::attach::{self, Slots};
 
 /// The counter stands in for the clock for this many ticks, which is about a millisecond.
 const TICKS_BETWEEN_READINGS: u64 = 1 << 21;
@@ -14,11 +14,18 @@ const TICKS_BETWEEN_READINGS: u64 = 1 << 21;
 /// All zeroes is a thread that has made no call.
 #[repr(C)]
 pub struct Local {
-    pub place: Cell<Option<Place>>,
+    pub slots: Cell<Option<Slots>>,
     pub tid: Cell<u32>,
     /// Whether the thread has given the GPU work.
     pub has_worked: Cell<bool>,
-    pub pthread: Cell<u64>,
+    /// The bounds of its own stack. A fiber's stack lies elsewhere.
+    pub stack: Cell<(u64, u64)>,
+    /// The key and the slot of the stream that it used last.
+    pub last_stream: Cell<(u64, usize)>,
+    /// The site and the end of its last wait, until it next queues work.
+    pub last_wait: Cell<(u32, u64)>,
+    /// When the site of its polling loop was last noted.
+    pub poll_noted_ns: Cell<u64>,
     pub context: Cell<u64>,
     pub threshold_ns: Cell<u64>,
     last_ns: Cell<u64>,
@@ -34,16 +41,16 @@ struct Reading {
 }
 
 impl Local {
-    /// The calling thread's place in the record, which it claims at its first call.
-    pub fn place(&self) -> Option<Place> {
-        self.place.get().or_else(|| attach::claim(self))
+    /// The calling thread's slots in the record, which it claims at its first call.
+    pub fn slots(&self) -> Option<Slots> {
+        self.slots.get().or_else(|| attach::claim(self))
     }
 
-    /// A note that says who makes `call`.
+    /// An event that says who makes `call`, and when it began.
     #[inline(always)]
-    pub fn note(&self, call: Call) -> Note {
-        let (tid, pthread) = (self.tid.get(), self.pthread.get());
-        Note { call: call.number(), tid, pthread, ..Note::default() }
+    pub fn begin(&self, call: Call) -> CallEvent {
+        let (tid, context, began_ns) = (self.tid.get(), self.context.get(), self.now_ns());
+        CallEvent { call: call.number(), tid, context, began_ns, ..CallEvent::default() }
     }
 
     /// The record's clock. It never gives one time twice, so a time tells a thread's calls apart.
@@ -61,7 +68,7 @@ impl Local {
     #[cold]
     #[inline(never)]
     fn read_clock(&self) -> u64 {
-        let scale = self.place.get().map_or(0, |place| place.header.tick_scale.load(Relaxed));
+        let scale = self.slots.get().map_or(0, |slots| slots.header.tick_scale.load(Relaxed));
         let ns = clock::now_ns();
         // The counter comes second, so that the thread's time is never ahead of the clock.
         self.reading.set(Reading { ns, ticks: if scale != 0 { clock::ticks() } else { 0 }, scale });

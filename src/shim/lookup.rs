@@ -1,11 +1,10 @@
 //! The ways in which a program finds a driver function: linking, `dlsym` and `cuGetProcAddress`.
 
 use std::ffi::{CStr, c_char};
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::abi::Call;
-use crate::arch::{self, Frame};
+use crate::abi::{Call, KNOWN_CUDA_VERSION};
+use crate::arch::{self, Arguments};
 use crate::binding::Binding;
 use crate::exports::Export;
 use crate::getter;
@@ -32,7 +31,7 @@ fn real_dlsym() -> usize {
 }
 
 /// What `dlsym` gives the shim itself.
-fn find(handle: usize, name: &CStr) -> Option<usize> {
+pub fn find(handle: usize, name: &CStr) -> Option<usize> {
     type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
     // SAFETY: that is its signature, and the handle is a special one or came from `dlopen`.
     let address = unsafe {
@@ -55,12 +54,7 @@ impl Export {
 
     /// The definition that code at `caller` would find if the shim were not there.
     pub fn hidden_from(&self, caller: usize) -> Option<usize> {
-        find(RTLD_NEXT, self.name).or_else(|| {
-            let mut info = MaybeUninit::uninit();
-            (sys::dladdr(caller, &mut info) != 0).then_some(())?;
-            // SAFETY: `dladdr` has filled it in.
-            self.find_in(unsafe { info.assume_init() }.file)
-        })
+        find(RTLD_NEXT, self.name).or_else(|| self.find_in(sys::describe(caller)?.file))
     }
 
     /// Finds the function behind a symbol that the program is linked to.
@@ -109,28 +103,25 @@ pub unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize
 ///
 /// # Safety
 /// The arguments must be those of a successful call to either version of it.
-pub unsafe fn after_get_proc_address(arguments: &Frame) {
+pub unsafe fn after_get_proc_address(arguments: &Arguments) {
     let [name, out, cuda_version, flags] = [0, 1, 2, 3].map(|index| arguments[index]);
     // SAFETY: the driver has read the one and written the other.
     let (name, out) = unsafe { (CStr::from_ptr(name as *const c_char), &mut *(out as *mut usize)) };
     if name.to_bytes() == Call::CtxGetCurrent.name().as_bytes() {
         *out = getter::stand_in(*out);
     }
-    let Some(call) = Export::call_named(name) else { return };
-    let Some(version) = version_of(call, cuda_version as u32) else { return };
+    let Some(call) = Call::named(name.to_bytes()) else { return };
+    let Some(version) = call.version_for(cuda_version as u32) else { return };
+    if cuda_version as u32 > KNOWN_CUDA_VERSION && is_unknown_version(*out) {
+        return;
+    }
     let binding = Binding::driver(call, version, flags & PER_THREAD_DEFAULT_STREAM != 0);
     *out = binding.stub_for(*out).unwrap_or(*out);
 }
 
-/// Which version of a call a CUDA release has, where that moves an argument which the shim reads.
-/// It is none for the first versions that are left alone.
-fn version_of(call: Call, cuda_version: u32) -> Option<u8> {
-    match (call, cuda_version) {
-        (Call::CtxCreate, 12050..) => Some(4),
-        (Call::CtxCreate, 11040..) => Some(3),
-        (Call::CtxSynchronize, 13000..) => Some(2),
-        (Call::StreamBeginCapture, ..10010) => None,
-        (Call::MemAlloc | Call::MemAllocPitch | Call::MemAllocHost | Call::MemFree, ..3020) => None,
-        _ => Some(1),
-    }
+/// A version that the table lacks may take other arguments, so it cannot be wrapped safely.
+fn is_unknown_version(function: usize) -> bool {
+    let symbol = sys::describe(function).map(|info| info.symbol).filter(|name| !name.is_null());
+    // SAFETY: the loader gives a C string.
+    symbol.is_some_and(|name| Export::named(unsafe { CStr::from_ptr(name) }).is_none())
 }

@@ -3,10 +3,11 @@
 //! A program may test a weak `cuInit` for null to learn whether it has a driver, and the loader
 //! has by now bound that reference to the shim.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char};
 use std::slice;
 
 use crate::exports::Export;
+use crate::objects::{self, Object};
 use crate::sys;
 
 const PT_DYNAMIC: u32 = 2;
@@ -17,27 +18,6 @@ const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
 const STB_WEAK: u8 = 2;
-
-/// The start of a `dl_phdr_info`.
-#[repr(C)]
-pub struct Object {
-    base: usize,
-    name: *const c_char,
-    segments: *const Segment,
-    segment_count: u16,
-}
-
-#[repr(C)]
-struct Segment {
-    kind: u32,
-    flags: u32,
-    offset: usize,
-    address: usize,
-    physical_address: usize,
-    file_size: usize,
-    size: usize,
-    alignment: usize,
-}
 
 #[repr(C)]
 struct Symbol {
@@ -55,22 +35,16 @@ struct Relocation {
 }
 
 pub fn unbind() {
-    extern "C" fn visit(object: &Object) -> c_int {
-        // SAFETY: the loader describes an object that it has loaded and relocated.
-        unsafe { object.unbind() };
-        0
-    }
-    // SAFETY: the visitor reads only the first of its arguments.
-    sys::keeping_errno(|| unsafe { sys::dl_iterate_phdr(visit, 0) });
+    sys::keeping_errno(|| {
+        objects::find(|object| {
+            // SAFETY: the loader has loaded and relocated the object.
+            unsafe { object.unbind() };
+            false
+        })
+    });
 }
 
 impl Object {
-    fn segment(&self, kind: u32) -> Option<&Segment> {
-        // SAFETY: only the loader makes an object, and it counts the segments rightly.
-        let segments = unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) };
-        segments.iter().find(|segment| segment.kind == kind)
-    }
-
     fn dynamic(&self, tag: usize) -> Option<usize> {
         let segment = self.segment(PT_DYNAMIC)?;
         let start = (self.base + segment.address) as *const [usize; 2];

@@ -17,6 +17,7 @@ thread_local! {
 }
 
 pub struct Capture {
+    pub id: Id,
     mode: u32,
     thread: ThreadId,
     /// What was captured, or none once the capture is broken.
@@ -24,8 +25,8 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn begin(mode: u32) -> Self {
-        Self { mode, thread: thread::current().id(), work: Some(Vec::new()) }
+    pub fn begin(id: Id, mode: u32) -> Self {
+        Self { id, mode, thread: thread::current().id(), work: Some(Vec::new()) }
     }
 
     pub fn add(&mut self, work: Work) -> Result {

@@ -13,6 +13,8 @@ pub struct Config {
     pub stall: Duration,
     pub gpus: i32,
     pub connections: usize,
+    /// A stream takes this many operations before the next has to wait for room.
+    pub queue_depth: usize,
     pub launch_blocking: bool,
     pub eager_loading: bool,
 }
@@ -26,6 +28,11 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         stall: Duration::from_nanos(number(STALL_VAR, 300_000_000)),
         gpus: if hidden { 0 } else { number(GPUS_VAR, 1) },
         connections: number("CUDA_DEVICE_MAX_CONNECTIONS", 8).clamp(1, 32),
+        queue_depth: match env::var("CUDA_SCALE_LAUNCH_QUEUES").as_deref() {
+            Ok("2x") => 2046,
+            Ok("4x") => 4094,
+            _ => 1022,
+        },
         launch_blocking: number("CUDA_LAUNCH_BLOCKING", 0) != 0,
         eager_loading: env::var("CUDA_MODULE_LOADING").is_ok_and(|v| v == "EAGER"),
     }

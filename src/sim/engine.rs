@@ -50,8 +50,11 @@ pub fn initialize() -> Result {
     static START: Once = Once::new();
     START.call_once(|| {
         pthread_atfork(None, None, Some(forked));
-        thread::spawn(run_device);
-        thread::spawn(run_callbacks);
+        // The real driver's threads have such names too.
+        for (name, run) in [("cuda-device", run_device as fn()), ("cuda-callbacks", run_callbacks)]
+        {
+            thread::Builder::new().name(name.into()).spawn(run).expect("a thread can be started");
+        }
         INITIALIZED.store(true, SeqCst);
     });
     INITIALIZED.load(SeqCst).then_some(()).ok_or(Code::NOT_INITIALIZED)
@@ -71,6 +74,11 @@ pub fn call(body: impl FnOnce(&mut Driver) -> Result) -> Code {
         DEVICE_WORK.notify_one();
     }
     Code::of(result)
+}
+
+/// Runs the body of a call that only reads, and that no injected fault strikes.
+pub fn getter(body: impl FnOnce(&World) -> Result) -> Code {
+    if INITIALIZED.load(SeqCst) { Code::of(body(&Driver::lock())) } else { Code::NOT_INITIALIZED }
 }
 
 impl Driver {
@@ -123,7 +131,7 @@ impl Driver {
 
     pub fn wait_for_stream(&mut self, handle: Id, stalls: Stalls) -> Result {
         let (id, context) = self.resolve(handle)?;
-        let mut ops = self.implicit_dependencies(id);
+        let mut ops = self.awaited_with(id);
         ops.push((id, self.stream(id)?.last));
         self.wait_for(context, &ops, stalls)
     }

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::abi::scenario::Scenario;
+use crate::capture::{RELAXED, THREAD_MODE};
 use crate::config::CONFIG;
 use crate::engine::Driver;
 use crate::kernel::{Kernel, Program};
@@ -59,6 +60,10 @@ impl Driver {
     /// Stalls, hangs or crashes the calling thread, if such a fault is armed.
     pub fn suffer_host_fault(&mut self) {
         use Scenario::{Crash, Hang, RepeatedStall, Stall};
+        // The shim asks about streams in relaxed mode, and the fault is meant for the program.
+        if THREAD_MODE.get() == RELAXED {
+            return;
+        }
         match self.faults.take(&[Stall, RepeatedStall, Hang, Crash]) {
             Some(Hang) => self.unlocked(hang),
             Some(Crash) => crash(),

@@ -27,13 +27,10 @@ pub enum Program {
 }
 
 impl Program {
-    pub fn named(name: &[u8]) -> Option<Self> {
-        match name {
-            b"latch" => Some(Self::Latch),
-            b"stamp" => Some(Self::Stamp),
-            b"fault" => Some(Self::Fault),
-            _ => None,
-        }
+    /// Any name that has one of the three in it will do, so that launches can be told apart.
+    pub fn named(name: &str) -> Option<Self> {
+        let programs = [("latch", Self::Latch), ("stamp", Self::Stamp), ("fault", Self::Fault)];
+        programs.into_iter().find(|(part, _)| name.contains(part)).map(|(_, program)| program)
     }
 }
 

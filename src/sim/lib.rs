@@ -7,7 +7,7 @@
 #![allow(non_snake_case)]
 
 #[path = "../abi/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the tool and the shim use the rest")]
+#[allow(unused_imports, reason = "the tool and the shim use the rest")]
 mod abi;
 mod api;
 mod capture;

@@ -1,6 +1,7 @@
 //! Stream order: what is queued, and when each operation may run.
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Instant;
 
 use crate::abi::Code;
@@ -31,6 +32,21 @@ pub enum Work {
     },
     /// A copy or a fill, which takes no time.
     Transfer,
+    WriteValue {
+        address: usize,
+        value: u32,
+    },
+    /// Waits until the word at the address is at least the value.
+    WaitValue {
+        address: usize,
+        value: u32,
+    },
+}
+
+impl Work {
+    fn uses_connection(&self) -> bool {
+        matches!(self, Self::Kernel(_) | Self::WriteValue { .. })
+    }
 }
 
 pub struct Op {
@@ -73,6 +89,13 @@ impl World {
                 && (legacy == Some(id) || legacy == Some(other))
         });
         pending
+    }
+
+    /// What a query or a wait of this stream covers beyond the stream's own work.
+    pub fn awaited_with(&self, id: Id) -> Vec<(Id, u64)> {
+        let is_legacy =
+            self.streams.get(&id).is_some_and(|own| self.contexts[&own.context].legacy == Some(id));
+        if is_legacy { self.implicit_dependencies(id) } else { Vec::new() }
     }
 
     /// The last unfinished operation of each of a context's streams.
@@ -126,7 +149,12 @@ impl World {
                 false
             }
             _ if failed => true,
-            Work::Kernel(_) if !op.started && self.connection_is_taken(id, op.serial) => false,
+            work if work.uses_connection()
+                && !op.started
+                && self.connection_is_taken(id, op.serial) =>
+            {
+                false
+            }
             Work::Kernel(kernel) => {
                 op.started = true;
                 let progress = kernel.run();
@@ -145,11 +173,28 @@ impl World {
             }
             Work::After { stream, op } => *stream == id || self.has_finished(*stream, *op),
             Work::Transfer => true,
+            &mut Work::WriteValue { address, value } => {
+                self.word(context, address).into_iter().for_each(|word| word.store(value, SeqCst));
+                true
+            }
+            &mut Work::WaitValue { address, value } => {
+                self.word(context, address).is_none_or(|word| word.load(SeqCst) >= value)
+            }
         };
         if !finished && let Ok(stream) = self.stream(id) {
             stream.queue.push_front(op);
         }
         finished
+    }
+
+    /// A word that the device can reach. Touching any other is a fault.
+    fn word(&mut self, context: Id, address: usize) -> Option<&AtomicU32> {
+        if !self.is_pinned(address) {
+            self.context(context).sticky_error = Some(Code::ILLEGAL_ADDRESS);
+            return None;
+        }
+        // SAFETY: it lies in an allocation, or in memory that the program has registered.
+        Some(unsafe { &*(address as *const AtomicU32) })
     }
 
     /// Streams that share a connection start their kernels in the order of launch.
@@ -159,7 +204,7 @@ impl World {
             .values()
             .filter(|other| (other.context, other.connection) == (own.context, own.connection))
             .flat_map(|other| other.queue.iter().take_while(|op| op.serial < serial))
-            .any(|op| matches!(op.work, Work::Kernel(_)) && !op.started)
+            .any(|op| op.work.uses_connection() && !op.started)
     }
 
     pub fn status_of(&self, stream: Id) -> Code {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::ffi::CString;
 use std::time::Instant;
 
 use crate::abi::Code;
@@ -100,6 +101,9 @@ pub struct Allocation {
 pub struct Function {
     pub program: Program,
     pub loaded: bool,
+    pub name: CString,
+    /// Whether it is a `CUkernel` from a library, and no `CUfunction`.
+    pub is_kernel: bool,
 }
 
 impl World {
@@ -164,7 +168,11 @@ impl World {
     }
 
     pub fn is_pinned(&self, address: usize) -> bool {
+        self.allocation_at(address).is_some()
+    }
+
+    pub fn allocation_at(&self, address: usize) -> Option<&Allocation> {
         let below = self.memory.range(..=address).next_back();
-        below.is_some_and(|(start, allocation)| address < start + allocation.bytes)
+        below.filter(|(start, allocation)| address < *start + allocation.bytes).map(|it| it.1)
     }
 }

@@ -1,13 +1,18 @@
-//! What `/proc` says about a process.
+//! What `/proc` says about a process. None of these files waits for the process's memory lock, as
+//! `maps` and `cmdline` do.
 
 use std::fs;
 use std::time::Duration;
 
 pub struct Stat {
+    pub name: String,
     pub parent: u32,
     pub is_stopped: bool,
     /// Whether it is more than an exit status.
     pub is_alive: bool,
+    /// Whether this very thread has ended, and then with which wait status.
+    pub has_ended: bool,
+    pub status: i32,
     /// Tells it from a later process with the same id.
     pub started: u64,
     pub cpu: Duration,
@@ -15,42 +20,57 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(pid: u32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Self::read(&format!("/proc/{pid}/stat"))
+    }
+
+    pub fn of_thread(pid: u32, tid: u32) -> Option<Self> {
+        Self::read(&format!("/proc/{pid}/task/{tid}/stat"))
+    }
+
+    fn read(path: &str) -> Option<Self> {
+        let bytes = fs::read(path).ok()?;
         let text = String::from_utf8_lossy(&bytes);
-        let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = rest.trim_end().split(' ').collect();
+        let has_ended = matches!(fields[0], "Z" | "X");
         // The fields are numbered as in proc(5).
         let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
         let ticks = number(14)? + number(15)?;
         Some(Self {
+            name: name.into(),
+            has_ended,
+            status: number(52).unwrap_or(0) as i32,
             parent: number(4)? as u32,
             is_stopped: matches!(fields[0], "T" | "t"),
             // The first thread may end before the others.
-            is_alive: !matches!(fields[0], "Z" | "X") || number(20)? > 1,
+            is_alive: !has_ended || number(20)? > 1,
             started: number(22)?,
             cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
         })
     }
 }
 
-pub fn command_line(pid: u32) -> Option<String> {
-    let bytes = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())?;
-    Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " "))
+fn numbered(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// The names of the files that a process has mapped, or none if they cannot be read.
-pub fn mapped_files(pid: u32) -> Option<Vec<String>> {
-    let maps = proc_maps::get_process_maps(pid as i32).ok().filter(|maps| !maps.is_empty())?;
-    Some(
-        maps.iter()
-            .filter_map(|map| Some(map.filename()?.to_string_lossy().into_owned()))
-            .collect(),
-    )
+pub fn processes() -> Vec<u32> {
+    numbered("/proc")
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    numbered(&format!("/proc/{pid}/task"))
+}
+
+/// The id of the newest process or thread on the host.
+pub fn newest_id() -> Option<u32> {
+    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
 }
 
 /// The live processes below this one, except those at and below `spared`.
 pub fn descendants(spared: &[u32]) -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten();
-    let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pids = processes().into_iter();
     let live =
         pids.filter_map(|pid| Some((pid, Stat::of(pid).filter(|stat| stat.is_alive)?.parent)));
     let mut others: Vec<_> = live.filter(|(pid, _)| !spared.contains(pid)).collect();

@@ -1,47 +1,56 @@
-//! The record of a watched program: a header, then an area for each process that calls CUDA.
+//! The record of a watched program: a header, and an area for each process that calls CUDA.
 //!
-//! The shim compiles this folder too, so it uses only what `core` has. All zeroes is a valid,
-//! empty record, and a page that is never touched takes no memory.
+//! The shim writes it and the supervisor reads it. All zeroes is a valid, empty record, and a page
+//! that is never touched takes no memory.
 
-#[macro_use]
-pub mod wrapped;
-mod note;
+mod event;
+mod map;
 mod queue;
+mod sites;
+mod stream;
 mod thread;
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use note::{Note, Registers, What};
-pub use queue::Queue;
-pub use thread::Thread;
+pub use event::{CallEvent, EventKind, Flags, Registers};
+pub use map::Map;
+#[allow(unused_imports, reason = "only the shim writes")]
+pub use queue::{Priority, Queue};
+#[allow(unused_imports, reason = "only the shim writes")]
+pub use sites::{Arena, Site, SiteFrame, Sites};
+#[allow(unused_imports, reason = "only the shim writes")]
+pub use stream::{CONTEXTS, Context, Op, OpRef, RING, STREAMS, Stream, Streams};
+pub use thread::{Tally, Thread};
 
-/// Holds a token, then the path of the record, whose name has the same token in it.
+/// Holds a token, then the path of the header, whose name has the same token in it.
 pub const RECORD_VARIABLE: &CStr = c"GPU_STREAMDIAG_RECORD";
 pub const TOKEN_BYTES: usize = 16;
+/// The name of the one thread that the shim starts.
+pub const QUERIER_NAME: &CStr = c"gpu-streamdiag";
 
 /// How many processes, and how many threads in each, can call CUDA at one time.
 pub const PROCESSES: usize = 512;
-pub const THREADS: usize = 512;
+pub const THREADS: usize = 4096;
 /// Set in an area's owner once the process is sure to use the area.
 pub const READY: u32 = 1 << 31;
-/// How the supervisor lets a parked thread go whose line it has read before. Otherwise it is zero.
-pub const SEEN_BEFORE: u64 = 1;
+/// Set in [`Process::exit`] once the process has begun to exit of its own accord.
+pub const EXITING: u32 = 1 << 31;
 
 /// A multiple of every page size.
-const PAGE: usize = 1 << 16;
-const _: () = assert!(size_of::<Header>() <= PAGE);
+pub const PAGE: usize = 1 << 16;
+pub const AREA_BYTES: usize = size_of::<Process>().next_multiple_of(PAGE);
 
-/// Where a process's area starts in the record.
-pub const fn offset_of(area: usize) -> usize {
-    PAGE + area * size_of::<Process>().next_multiple_of(PAGE)
-}
+/// The values of [`Header::marks`].
+pub const MARKS_OFF: u32 = 0;
+pub const MARKS_AUTO: u32 = 1;
+pub const MARKS_ALL: u32 = 2;
 
 #[repr(C)]
 pub struct Header {
-    /// The record's size, by which a shim from another build knows to keep out.
-    pub size: AtomicU64,
+    /// The size of an area, by which a shim from another build knows to keep out.
+    pub area_bytes: AtomicU64,
     pub threshold_ns: AtomicU64,
     /// Queries that are further apart than this are no polling loop.
     pub poll_gap_ns: AtomicU64,
@@ -51,25 +60,47 @@ pub struct Header {
     pub heartbeat_ns: AtomicU64,
     /// Processes that found no free area.
     pub dropped_processes: AtomicU64,
-    /// One bit for each result code that means a device fault.
-    pub sticky_codes: [AtomicU64; 16],
+    pub marks: AtomicU32,
+    /// Under a limit on the size of files, the areas are spread over several.
+    pub areas_per_file: AtomicU32,
+    /// The supervisor's descriptors of those files.
+    pub files: [AtomicU32; PROCESSES],
     /// The id of the process that has each area, or zero.
     pub owners: [AtomicU32; PROCESSES],
 }
 
+impl Header {
+    /// The index of the file that has an area, and the area's offset in it.
+    pub fn place_of(&self, area: usize) -> (usize, usize) {
+        let per_file = self.areas_per_file.load(Relaxed).max(1) as usize;
+        (area / per_file, area % per_file * AREA_BYTES)
+    }
+}
+
 #[repr(C)]
 pub struct Process {
+    /// It comes first, since its pages of progress marks must be aligned.
+    pub streams: Streams,
+    pub pid: AtomicU32,
     /// The rank plus one, or zero for none.
     pub rank: AtomicU32,
     /// How many of `threads` have ever been taken.
     pub threads_used: AtomicU32,
-    /// Non-zero once the process has begun to exit of its own accord.
-    pub exiting: AtomicU32,
+    /// [`EXITING`] and the exit code.
+    pub exit: AtomicU32,
+    /// The texts in the arena of the command line and of the driver's file.
+    pub command: AtomicU32,
+    pub driver: AtomicU32,
+    /// Non-zero if the process has a Python interpreter.
+    pub has_python: AtomicU32,
+    /// `CUDA_DEVICE_MAX_CONNECTIONS` and `CUDA_LAUNCH_BLOCKING`, as `cuInit` found them.
+    pub connections: AtomicU32,
+    pub launches_block: AtomicU32,
     /// When it first gave the GPU work, or zero.
     pub first_work_ns: AtomicU64,
     /// Calls on threads that found no slot, and callbacks that could not be wrapped.
     pub dropped_calls: AtomicU64,
-    pub stack_copy: StackCopy,
+    pub sites: Sites,
     pub queue: Queue,
     pub threads: [Thread; THREADS],
 }
@@ -78,14 +109,4 @@ impl Process {
     pub fn used_threads(&self) -> &[Thread] {
         &self.threads[..THREADS.min(self.threads_used.load(Relaxed) as usize)]
     }
-}
-
-/// A polling thread never stands still to be read, so it copies its own stack when asked.
-#[repr(C)]
-pub struct StackCopy {
-    /// The stack pointer of the query that is to answer, which clears it.
-    pub wanted_at: AtomicU64,
-    /// How many words from there are mapped.
-    pub length: AtomicU64,
-    pub words: [AtomicU64; 1 << 14],
 }

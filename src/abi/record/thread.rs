@@ -1,9 +1,9 @@
-//! One thread's place in the record. Only that thread writes it.
+//! One thread's slot in the record. Only that thread writes it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use super::note::{Note, Shared};
+use super::event::{CallEvent, Registers, Shared};
 use crate::abi::{Call, InFlight};
 
 const RECENT: u64 = 64;
@@ -13,19 +13,23 @@ pub struct Thread {
     // What every call touches comes first.
     finished: AtomicU64,
     pub call: Activity,
+    /// Where `call` came from.
+    pub caller: Shared<Registers>,
     /// The first query of a run of them that all said "not ready".
     pub polling: Activity,
     pub last_poll_ns: AtomicU64,
     pub callback: Activity,
     /// Zero while the slot is free.
     pub tid: AtomicU32,
+    pub pthread: AtomicU64,
     pub name: [AtomicU64; 2],
-    /// The start of the failed call for whose stack the thread waits. The supervisor clears it.
-    pub parked: AtomicU64,
+    /// The start of the failed call after which the thread is paused. The supervisor clears it.
+    pub paused: AtomicU64,
     /// The thread's stack of current contexts, which wraps around.
     pub contexts: [AtomicU64; 16],
     pub context_depth: AtomicU32,
-    recent: [Shared; RECENT as usize],
+    /// Only for showing. No verdict rests on it.
+    recent: [Shared<CallEvent>; RECENT as usize],
     /// By call number, with callbacks first. They go on from one thread of the slot to the next.
     pub tallies: [Tally; Call::COUNT + 1],
 }
@@ -34,7 +38,7 @@ pub struct Thread {
 #[repr(C)]
 pub struct Activity {
     in_flight: InFlight,
-    note: Shared,
+    event: Shared<CallEvent>,
 }
 
 #[repr(C)]
@@ -44,14 +48,14 @@ pub struct Tally {
     pub max_ns: AtomicU64,
 }
 
-#[allow(dead_code, reason = "only the shim writes")]
 impl Activity {
+    /// It may be entered again with the same start, to add what has been learnt since.
     #[inline]
-    pub fn enter(&self, call: Call, note: &Note) {
-        // A reader that sees any of this note also sees that the one before has ended.
+    pub fn enter(&self, call: Call, event: &CallEvent) {
+        // A reader that sees any of this event also sees that the one before has ended.
         fence(Release);
-        self.note.write(note);
-        self.in_flight.enter(call, note.began_ns);
+        self.event.write(event);
+        self.in_flight.enter(call, event.began_ns);
     }
 
     #[inline]
@@ -64,26 +68,25 @@ impl Activity {
         self.in_flight.read().map(|(_, since_ns)| since_ns)
     }
 
-    pub fn read(&self) -> Option<Note> {
+    pub fn read(&self) -> Option<CallEvent> {
         let since_ns = self.since_ns()?;
-        let note = self.note.read();
+        let event = self.event.read();
         fence(Acquire);
-        (note.began_ns == since_ns && self.since_ns() == Some(since_ns)).then_some(note)
+        (event.began_ns == since_ns && self.since_ns() == Some(since_ns)).then_some(event)
     }
 }
 
 impl Thread {
     /// Counts a call or a callback that has returned, and remembers it.
     #[inline]
-    #[allow(dead_code, reason = "only the shim writes")]
-    pub fn finish(&self, tally: usize, note: &Note) {
-        let (tally, time_ns) = (&self.tallies[tally], note.ended_ns - note.began_ns);
+    pub fn finish(&self, tally: usize, event: &CallEvent) {
+        let (tally, time_ns) = (&self.tallies[tally], event.ended_ns - event.began_ns);
         tally.count.store(tally.count.load(Relaxed) + 1, Relaxed);
         tally.total_ns.store(tally.total_ns.load(Relaxed) + time_ns, Relaxed);
         tally.max_ns.store(tally.max_ns.load(Relaxed).max(time_ns), Relaxed);
 
         let finished = self.finished.load(Relaxed);
-        self.recent[(finished % RECENT) as usize].write(note);
+        self.recent[(finished % RECENT) as usize].write(event);
         self.finished.store(finished + 1, Release);
     }
 
@@ -93,11 +96,11 @@ impl Thread {
     }
 
     /// The last of them, newest first, as far as they have not been overwritten.
-    pub fn recent(&self) -> impl Iterator<Item = Note> {
+    pub fn recent(&self) -> impl Iterator<Item = CallEvent> {
         (0..self.finished()).rev().map_while(|position| {
-            let note = self.recent[(position % RECENT) as usize].read();
+            let event = self.recent[(position % RECENT) as usize].read();
             fence(Acquire);
-            (self.finished() < position + RECENT).then_some(note)
+            (self.finished() < position + RECENT).then_some(event)
         })
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::profile::{Part, Profile, Settings};
 use super::statistic::{FEWEST_PEERS, OUTLYING, Peers};
 use super::{Tolerance, WAS_SHARED, first_few};
-use crate::report::model::{Exception, Finding, Fleet, Group, Kind, Member, Rank, Verdict};
+use crate::report::model::{Cause, Exception, Finding, Fleet, Group, Kind, Member, Rank, Verdict};
 use crate::units;
 
 /// The ranking goes on for this many members after the last outlier.
@@ -164,7 +164,7 @@ fn exception(Exception { member, verdict, reason }: &Exception) -> Finding {
         Verdict::Pass | Verdict::Fail => {
             Finding::error(Kind::Outlier, format!("{member}: {reason}")).remedy(LOOK_CLOSER)
         }
-        _ => Finding::setup("unconcluded", format!("{member} was not concluded: {reason}"))
+        _ => Finding::setup(Cause::Unconcluded, format!("{member} was not concluded: {reason}"))
             .remedy("Repeat that run."),
     };
     about(member, finding)
@@ -214,7 +214,7 @@ fn grouping(groups: &[Group]) -> Vec<Finding> {
     }
     let small: Vec<_> = groups.iter().filter(|group| group.members < FEWEST_PEERS as u64).collect();
     let finding = if small.len() == groups.len() {
-        Finding::setup("too-few", "there are too few like GPUs to rank")
+        Finding::setup(Cause::TooFew, "there are too few like GPUs to rank")
     } else {
         let count = units::counted(small.iter().map(|group| group.members).sum(), "GPU");
         Finding::warning(Kind::Mismatch, format!("{count} had too few like peers to be ranked"))

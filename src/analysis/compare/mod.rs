@@ -5,7 +5,7 @@ pub mod pair;
 mod profile;
 mod statistic;
 
-use crate::report::model::{Finding, Kind};
+use crate::report::model::{Cause, Finding, Kind};
 use crate::units;
 pub use profile::Profile;
 
@@ -33,7 +33,7 @@ impl Tolerance {
 /// The findings for the inputs that took no part.
 pub fn unused(unreadable: &[String], skipped: &[String]) -> Vec<Finding> {
     let unreadable = unreadable.iter().map(|problem| {
-        Finding::setup("unreadable", problem).remedy("Repeat that run, or leave its file out.")
+        Finding::setup(Cause::Unreadable, problem).remedy("Repeat that run, or leave its file out.")
     });
     let skipped = skipped.iter().map(|what| {
         Finding::warning(Kind::Mismatch, format!("skipped in {what}"))

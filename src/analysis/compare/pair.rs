@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::profile::{Part, Profile};
 use super::{Tolerance, WAS_SHARED};
-use crate::report::model::{Change, Finding, Kind, Pair, Ratio, Verdict, name_of};
+use crate::report::model::{Cause, Change, Finding, Kind, Pair, Ratio, Verdict, name_of};
 use crate::units;
 
 /// The settings that change the work being timed. With others, times remain comparable.
@@ -50,11 +50,14 @@ fn incomparable(before: &Profile, after: &Profile) -> Option<Finding> {
     let (a, b) = (&before.source, &after.source);
     let finding = if a.simulated != b.simulated {
         let (simulated, real) = if a.simulated { (a, b) } else { (b, a) };
-        Finding::setup("simulated-and-real", "a simulated run cannot be compared with a real one")
-            .detail(format!("{} is simulated, and {} is not.", simulated.file, real.file))
+        Finding::setup(
+            Cause::SimulatedAndReal,
+            "a simulated run cannot be compared with a real one",
+        )
+        .detail(format!("{} is simulated, and {} is not.", simulated.file, real.file))
     } else if a.command != b.command {
         Finding::setup(
-            "different-commands",
+            Cause::DifferentCommands,
             format!("{} cannot be compared with {}", a.command, b.command),
         )
     } else {
@@ -78,7 +81,7 @@ fn different_settings(before: &Profile, after: &Profile, same_workload: bool) ->
     let finding = if same_workload {
         Finding::warning(Kind::Mismatch, message)
     } else {
-        Finding::setup("different-settings", message)
+        Finding::setup(Cause::DifferentSettings, message)
             .detail("They did different work, so their times are shown and not judged.")
     };
     let finding = differences.iter().fold(finding, |finding, (name, [before, after])| {
@@ -133,7 +136,7 @@ fn unconcluded(run: &Profile) -> Option<Finding> {
     let open = |part: &&Part| !matches!(part.verdict, Verdict::Pass | Verdict::Fail);
     let part = run.gpus.iter().chain([&run.run]).find(open)?;
     let message = format!("{} was not concluded: {}", run.source.file, part.reason());
-    Some(Finding::setup("unconcluded", message).remedy("Repeat that run."))
+    Some(Finding::setup(Cause::Unconcluded, message).remedy("Repeat that run."))
 }
 
 impl Comparison {

@@ -1,6 +1,6 @@
 //! `watch`.
 
-mod bulletin;
+mod live;
 mod outlet;
 
 use std::io::{self, ErrorKind};
@@ -13,20 +13,21 @@ use anyhow::{Context, ensure};
 use console::Term;
 
 use super::stamp::Stamp;
-use crate::analysis::watch::{self as diagnose, measurements};
+use crate::analysis::{self, gaps, measurements};
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
 use crate::cli::watch::WatchArgs;
+use crate::collect::preload::{Collector, Settings};
+use crate::evidence::{self, Job, Marks};
+use crate::launch::libraries;
 use crate::launch::program::{self, Program};
 use crate::launch::relay::{self, Relay};
-use crate::probe::environment;
-use crate::report::model::{Body, Driver, Finding, Report, Severity, WatchSettings};
+use crate::report::model::{Body, Cause, Driver, Finding, Report, Severity, WatchSettings};
 use crate::report::output::{Format, Outputs, write_to_stream};
 use crate::report::text::{self, Page};
 use crate::report::{brief, view};
 use crate::units;
-use crate::watch::Watcher;
-use bulletin::Bulletin;
+use live::LiveReporter;
 use outlet::Outlet;
 
 const KILLED_ON_HANG: u8 = 124;
@@ -35,6 +36,9 @@ const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 /// How often the results so far are saved.
 const REFRESH: Duration = Duration::from_secs(2);
+/// How long killed processes get to go.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const QUEUE_SCALE: &str = "CUDA_SCALE_LAUNCH_QUEUES";
 
 pub fn run(args: &WatchArgs, global: &Global) -> anyhow::Result<u8> {
     ensure!(
@@ -70,7 +74,8 @@ struct Session<'a> {
     args: &'a WatchArgs,
     quiet: bool,
     stamp: Stamp,
-    watcher: Watcher,
+    collector: Collector,
+    live: LiveReporter,
 }
 
 fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> {
@@ -79,8 +84,19 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
     outputs.add(args.trace.as_deref(), Format::Trace)?;
     let mut command = Command::new(&args.program[0]);
     command.args(&args.program[1..]);
-    let watcher = Watcher::new(&mut command, args.limits(), stamp.simulation.as_ref())?;
-    let mut session = Session { args, quiet: global.quiet, stamp, watcher };
+    libraries::configure(&mut command, stamp.simulation.as_ref())?;
+    // A mark before every launch would otherwise halve the room for launches.
+    if args.marks() == Marks::All && std::env::var_os(QUEUE_SCALE).is_none() {
+        command.env(QUEUE_SCALE, "2x");
+    }
+    let settings = Settings {
+        limits: args.limits(),
+        marks: args.marks(),
+        keeps_timeline: args.trace.is_some(),
+    };
+    let collector = Collector::new(&mut command, settings)?;
+    let live = LiveReporter::new(args.limits(), global.quiet, stamp.simulation.is_some());
+    let mut session = Session { args, quiet: global.quiet, stamp, collector, live };
 
     thread::scope(|scope| {
         let printer = Outlet::start(scope, |text: String| print(&text))?;
@@ -89,8 +105,11 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
             Ok(program) => program,
             Err(error) => return session.not_started(error, &outputs),
         };
-        if let Err(error) = relay.start_witness() {
-            tracing::debug!(%error, "a signal to the whole group may reach the program twice");
+        match relay.start_witness() {
+            Ok(pid) => session.collector.disown(pid),
+            Err(error) => {
+                tracing::debug!(%error, "a signal to the whole group may reach the program twice")
+            }
         }
         let ending = session.supervise(
             &mut program,
@@ -126,35 +145,53 @@ impl Session<'_> {
         printer: &Outlet<String>,
         saver: Option<&Outlet<Report>>,
     ) -> Ending {
-        let mut bulletin = Bulletin::new(self.quiet, self.stamp.simulation.is_some());
         let (mut ending, mut saved) = (Ending::default(), Instant::now());
-        while program.status.is_none() && !ending.killed_on_hang {
-            if self.watcher.tick(program, relay) {
-                bulletin.begin_dump(self.watcher.snapshots());
+        while program.status.is_none() {
+            let has_changed = self.tick(program, relay);
+            if has_changed {
+                self.live.update(self.collector.snapshots());
             }
-            let news = bulletin.news(&self.watcher);
-            if let Some(saver) = saver.filter(|_| news.is_some() || saved.elapsed() >= REFRESH) {
+            // The final report comes at once, so the finding is not printed before it.
+            if self.args.kill_on_hang && program.status.is_none() && self.live.has_hang() {
+                ending.killed_on_hang = true;
+                ending
+                    .findings
+                    .extend(self.kill(program, relay).into_iter().map(gaps::left_behind));
+                break;
+            }
+            if let Some(saver) = saver.filter(|_| has_changed || saved.elapsed() >= REFRESH) {
                 saver.offer(self.report(None));
                 saved = Instant::now();
             }
-            news.into_iter().for_each(|news| printer.offer(news));
-            if self.args.kill_on_hang
-                && program.status.is_none()
-                && bulletin.has_hang(&self.watcher)
-            {
-                ending.killed_on_hang = true;
-                ending.findings.extend(
-                    self.watcher.kill(program, relay).into_iter().map(diagnose::left_behind),
-                );
+            let dump = self.collector.take_dump().map(|snapshot| self.live.dump(&snapshot));
+            self.live.take_news().into_iter().chain(dump).for_each(|text| printer.offer(text));
+        }
+        self.collector
+            .finish(program.pid, program.status.map_or(evidence::Ending::Killed(None), Into::into));
+        Ending { status: program.status, ..ending }
+    }
+
+    /// Waits for the next tick and looks at the job. Says whether a stall has begun, changed or ended.
+    fn tick(&mut self, program: &mut Program, relay: &mut Relay) -> bool {
+        let signalled = relay.attend(program.pid, self.collector.pace());
+        program.reap();
+        if signalled.dump {
+            self.collector.request_dump();
+        }
+        self.collector.tick(signalled.resumed)
+    }
+
+    /// Ends the program's whole tree, and returns the processes that would not go.
+    fn kill(&mut self, program: &mut Program, relay: &mut Relay) -> Vec<u32> {
+        self.collector.freeze();
+        let began = Instant::now();
+        loop {
+            let left = program.kill_tree(|| self.collector.helper_pids());
+            self.tick(program, relay);
+            if left.is_empty() || began.elapsed() >= KILL_PATIENCE {
+                return left;
             }
         }
-        self.watcher.finish(program);
-        if self.watcher.logs().next().is_none() {
-            ending
-                .findings
-                .push(diagnose::nothing_seen(program::bar_to_preloading(&self.args.program[0])));
-        }
-        Ending { status: program.status, ..ending }
     }
 
     fn not_started(&mut self, error: io::Error, outputs: &Outputs) -> anyhow::Result<u8> {
@@ -162,7 +199,7 @@ impl Session<'_> {
         let error = anyhow::Error::new(error)
             .context(format!("cannot run {}", self.args.program[0].display()));
         complain(&error);
-        let finding = Finding::setup("not-started", format!("{error:#}"))
+        let finding = Finding::setup(Cause::NotStarted, format!("{error:#}"))
             .remedy("Check the program's name, PATH and permissions.");
         let report = self.report(Some(&Ending { findings: vec![finding], ..Ending::default() }));
         outputs.save(&[report]).map(|()| status)
@@ -170,27 +207,21 @@ impl Session<'_> {
 
     /// With no ending, it is a report of the results so far.
     fn report(&mut self, ending: Option<&Ending>) -> Report {
-        self.watcher.count();
-        let Self { args, stamp, watcher, .. } = self;
-        let (limits, logs) = (args.limits(), Vec::from_iter(watcher.logs()));
-        let status = ending.and_then(|ending| ending.status);
+        let job = self.collector.job();
+        let Self { args, stamp, collector, .. } = self;
+        let (limits, status) = (args.limits(), ending.and_then(|ending| ending.status));
 
-        let mut seen = measurements::of(&logs, watcher.dropped_processes(), ending.is_some());
+        let mut seen = measurements::of(&job, ending.is_some());
         seen.exit_code = status.and_then(|status| status.code());
         seen.killed_on_hang = ending.is_some_and(|ending| ending.killed_on_hang);
-        if args.trace.is_some() {
-            seen.timeline = logs
-                .iter()
-                .flat_map(|log| measurements::timeline(log, watcher.started_ns))
-                .collect();
-        }
-        let mut findings = diagnose::findings(
-            logs.iter().copied(),
-            limits,
-            environment::launches_block(&stamp.environment),
-        );
-        findings.extend(diagnose::incomplete(&seen.dropped));
+        (seen.timeline, seen.omitted_spans) = measurements::timeline(&job, collector.started_ns);
+        let mut findings = analysis::findings(&job);
         findings.extend(ending.into_iter().flat_map(|ending| ending.findings.clone()));
+        if status.is_some() && job.processes.is_empty() {
+            findings.push(gaps::nothing_seen(program::bar_to_preloading(&args.program[0])));
+        }
+        let driver = job.processes.iter().find_map(|process| process.driver.clone());
+        seen.evidence = (!findings.is_empty()).then(|| Box::new(worth_saving(job)));
 
         let settings = WatchSettings {
             program: args.program.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -200,6 +231,7 @@ impl Session<'_> {
             kill_on_hang: args.kill_on_hang,
             error_exitcode: args.error_exitcode,
             dump_signal: args.dump_signal,
+            marks: args.marks(),
         };
         let body = Body::Watch { settings, measurements: seen };
         let report = stamp.report(
@@ -208,8 +240,7 @@ impl Session<'_> {
             status.and_then(|status| status.signal()),
             ending.is_none(),
         );
-        let driver =
-            logs.iter().find_map(|log| log.driver.as_deref()).filter(|_| !report.simulated);
+        let driver = driver.filter(|_| !report.simulated);
         Report { driver: driver.map(|library| Driver::at(library.as_ref())), ..report }
     }
 
@@ -223,12 +254,27 @@ impl Session<'_> {
             if report.simulated && errors.clone().next().is_some() {
                 page.block(&view::Block::Heading(view::title(report)));
             }
-            errors.for_each(|finding| page.finding(finding, None));
+            errors
+                .filter(|it| !self.live.has_shown(it))
+                .for_each(|finding| page.finding(finding, None));
             page.finish()
         } else {
-            format!("\n{}", text::render(report, page))
+            format!(
+                "\n{}",
+                text::render_after(report, page, |finding| self.live.has_shown(finding))
+            )
         });
     }
+}
+
+/// The evidence without the processes that no finding can rest on.
+fn worth_saving(mut job: Job) -> Job {
+    job.processes.retain(|process| {
+        !process.incidents.is_empty()
+            || !process.contexts.is_empty()
+            || process.losses != Default::default()
+    });
+    job
 }
 
 fn pass_on(status: ExitStatus) -> u8 {

@@ -9,7 +9,7 @@ use crate::probe::experiments::soak::{Plan, SLOW};
 use crate::probe::record::Sample;
 use crate::probe::verdict::cause::{self, Circumstances, Expected, Symptom};
 use crate::report::model::{
-    Cause, CauseTotal, Contention, HostEvidence, Neighbours, SoakStall, Timestamp, WaitMode,
+    CauseTotal, Contention, HostEvidence, Neighbours, RoundCause, SoakStall, Timestamp, WaitMode,
 };
 use crate::units;
 
@@ -37,7 +37,7 @@ struct Totals(BTreeMap<Symptom, CauseTotal>);
 
 impl Totals {
     fn add(&mut self, symptom: Symptom, ms: f64) {
-        let one = CauseTotal { cause: Cause::Unknown, count: 1, total_ms: ms, max_ms: ms };
+        let one = CauseTotal { cause: RoundCause::Unknown, count: 1, total_ms: ms, max_ms: ms };
         self.0.entry(symptom).and_modify(|total| merge(total, &one)).or_insert(one);
     }
 
@@ -133,7 +133,7 @@ impl Delays {
                         call,
                         duration_ms,
                         at,
-                        cause: Cause::Unknown,
+                        cause: RoundCause::Unknown,
                         parts,
                         host,
                     },

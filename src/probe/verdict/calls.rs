@@ -1,6 +1,6 @@
 //! The findings of `calls`. A call that waits is how CUDA behaves, unless it is promised not to.
 
-use crate::report::model::{CallOutcome, CallResult, Finding, Kind};
+use crate::report::model::{CallOutcome, CallResult, Cause, Finding, Kind};
 
 /// `by_name` is whether the cases were asked for by name.
 pub fn findings(results: &[CallResult], by_name: bool) -> Vec<Finding> {
@@ -16,10 +16,13 @@ pub fn findings(results: &[CallResult], by_name: bool) -> Vec<Finding> {
                 case.name, case.detail
             ))
             .remedy(super::latch::SHOULD_NOT_WAIT)
-            .evidence("cause", "waited-for-latch")
+            .cause(Cause::WaitedForLatch)
         } else if result.with(CallOutcome::Inconclusive).is_some() {
-            Finding::setup("inconclusive", format!("no try of {} gave a clear answer", case.name))
-                .remedy("Run it again on a quieter machine.")
+            Finding::setup(
+                Cause::Inconclusive,
+                format!("no try of {} gave a clear answer", case.name),
+            )
+            .remedy("Run it again on a quieter machine.")
         } else if by_name && result.with(CallOutcome::Unsupported).is_some() {
             super::latch::unsupported(&case.name)
         } else {

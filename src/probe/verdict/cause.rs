@@ -1,6 +1,6 @@
 //! Why a round was slow: first what the round itself shows, then what the whole run adds.
 
-use crate::report::model::{Cause, HostEvidence, RoundParts};
+use crate::report::model::{HostEvidence, RoundCause, RoundParts};
 use crate::units;
 
 /// A part explains a delay if it makes up this share of it.
@@ -78,42 +78,42 @@ pub fn symptom(parts: &RoundParts, host: Option<&HostEvidence>, expected: Expect
     }
 }
 
-pub fn cause(symptom: Symptom, run: Circumstances) -> Cause {
+pub fn cause(symptom: Symptom, run: Circumstances) -> RoundCause {
     match symptom {
-        Symptom::OffCpu => Cause::HostDescheduled,
-        Symptom::Throttled => Cause::CpuThrottled,
-        Symptom::InLaunch if !run.launches_block => Cause::DriverCall,
-        Symptom::LateStart if run.contended || run.others => Cause::GpuShared,
+        Symptom::OffCpu => RoundCause::HostDescheduled,
+        Symptom::Throttled => RoundCause::CpuThrottled,
+        Symptom::InLaunch if !run.launches_block => RoundCause::DriverCall,
+        Symptom::LateStart if run.contended || run.others => RoundCause::GpuShared,
         // Another process's turn can also begin within a kernel, or just after it.
-        Symptom::LongKernel if run.contended => Cause::GpuShared,
-        Symptom::LongKernel if !run.others => Cause::GpuSlow,
-        Symptom::LateNews if !run.contended => Cause::LateWakeup,
-        _ => Cause::Unknown,
+        Symptom::LongKernel if run.contended => RoundCause::GpuShared,
+        Symptom::LongKernel if !run.others => RoundCause::GpuSlow,
+        Symptom::LateNews if !run.contended => RoundCause::LateWakeup,
+        _ => RoundCause::Unknown,
     }
 }
 
 /// The evidence for a stall's cause, to follow "it took 8 ms, and".
-pub fn evidence(cause: Cause, parts: &RoundParts, host: Option<&HostEvidence>) -> String {
+pub fn evidence(cause: RoundCause, parts: &RoundParts, host: Option<&HostEvidence>) -> String {
     let ms = units::millis;
     match (cause, host) {
-        (Cause::HostDescheduled, Some(host)) => {
+        (RoundCause::HostDescheduled, Some(host)) => {
             format!("its thread was off the CPU for {}", ms(host.off_cpu_ms))
         }
-        (Cause::CpuThrottled, Some(host)) => {
+        (RoundCause::CpuThrottled, Some(host)) => {
             format!("its cgroup was throttled for {}", ms(host.throttled_ms))
         }
-        (Cause::GpuShared, _) => format!(
+        (RoundCause::GpuShared, _) => format!(
             "the GPU took {} to start and finish its kernel",
             ms(parts.queued_ms + parts.running_ms)
         ),
-        (Cause::GpuSlow, _) => format!("its kernel ran for {}", ms(parts.running_ms)),
-        (Cause::DriverCall, _) => {
+        (RoundCause::GpuSlow, _) => format!("its kernel ran for {}", ms(parts.running_ms)),
+        (RoundCause::DriverCall, _) => {
             format!(
                 "{} went inside the launch, though the thread was not short of CPU",
                 ms(parts.launch_ms)
             )
         }
-        (Cause::LateWakeup, _) => {
+        (RoundCause::LateWakeup, _) => {
             format!("the wait went on for {} after the kernel's end", ms(parts.wakeup_ms))
         }
         (_, Some(host)) if host.major_faults > 0 => {
@@ -123,25 +123,27 @@ pub fn evidence(cause: Cause, parts: &RoundParts, host: Option<&HostEvidence>) -
     }
 }
 
-pub fn remedy(cause: Cause) -> &'static str {
+pub fn remedy(cause: RoundCause) -> &'static str {
     match cause {
-        Cause::HostDescheduled => {
+        RoundCause::HostDescheduled => {
             "Give the thread a core of its own (--cpu, taskset), or run less beside it."
         }
-        Cause::CpuThrottled => {
+        RoundCause::CpuThrottled => {
             "Raise or remove the container's CPU limit, or use a wait that sleeps."
         }
-        Cause::GpuShared => {
+        RoundCause::GpuShared => {
             "Find the other process with nvidia-smi, and give each job its own GPU or MIG instance."
         }
-        Cause::GpuSlow => "Check the GPU's clocks, temperature and errors with nvidia-smi -q.",
-        Cause::DriverCall => {
+        RoundCause::GpuSlow => "Check the GPU's clocks, temperature and errors with nvidia-smi -q.",
+        RoundCause::DriverCall => {
             "Look for tools that poll the driver, and for Xid messages in the kernel log (dmesg)."
         }
-        Cause::LateWakeup => {
+        RoundCause::LateWakeup => {
             "Leave a core free for the driver's threads, or poll for a while before sleeping."
         }
-        Cause::Unknown => "Run again for longer, or with a lower --threshold, to see more of them.",
+        RoundCause::Unknown => {
+            "Run again for longer, or with a lower --threshold, to see more of them."
+        }
     }
 }
 
@@ -166,7 +168,7 @@ mod tests {
         [launch_ms, queued_ms, running_ms, wakeup_ms, clock_error_ms]: [f64; 5],
         host: Option<HostEvidence>,
         run: Circumstances,
-    ) -> Cause {
+    ) -> RoundCause {
         let parts = RoundParts { launch_ms, queued_ms, running_ms, wakeup_ms, clock_error_ms };
         cause(symptom(&parts, host.as_ref(), Expected::default()), run)
     }
@@ -175,7 +177,7 @@ mod tests {
     fn stalls_recorded_on_a_gpu_get_the_cause_that_was_planted() {
         #[derive(serde::Deserialize)]
         struct Recorded {
-            disturbance: Cause,
+            disturbance: RoundCause,
             parts: RoundParts,
             host: Option<HostEvidence>,
         }
@@ -200,18 +202,18 @@ mod tests {
     fn time_lost_on_the_host_goes_to_the_scheduler_only_with_its_evidence() {
         let (in_launch, in_wait) = ([8.0, 0.0, 0.0, 0.0, 0.0], [0.0, 0.0, 0.0, 8.0, 0.0]);
         for parts in [in_launch, in_wait] {
-            assert_eq!(judge(parts, host(7.9, 0.0), QUIET), Cause::HostDescheduled);
-            assert_eq!(judge(parts, host(7.9, 7.9), QUIET), Cause::CpuThrottled);
-            assert_eq!(judge(parts, host(3.0, 0.0), QUIET), Cause::Unknown);
-            assert_eq!(judge(parts, None, QUIET), Cause::Unknown);
+            assert_eq!(judge(parts, host(7.9, 0.0), QUIET), RoundCause::HostDescheduled);
+            assert_eq!(judge(parts, host(7.9, 7.9), QUIET), RoundCause::CpuThrottled);
+            assert_eq!(judge(parts, host(3.0, 0.0), QUIET), RoundCause::Unknown);
+            assert_eq!(judge(parts, None, QUIET), RoundCause::Unknown);
             let paged = host(7.9, 0.0).map(|host| HostEvidence { major_faults: 1, ..host });
-            assert_eq!(judge(parts, paged, QUIET), Cause::Unknown);
+            assert_eq!(judge(parts, paged, QUIET), RoundCause::Unknown);
         }
-        assert_eq!(judge(in_launch, host(0.1, 0.0), QUIET), Cause::DriverCall);
-        assert_eq!(judge(in_wait, host(0.1, 0.0), QUIET), Cause::LateWakeup);
+        assert_eq!(judge(in_launch, host(0.1, 0.0), QUIET), RoundCause::DriverCall);
+        assert_eq!(judge(in_wait, host(0.1, 0.0), QUIET), RoundCause::LateWakeup);
         assert_eq!(
             judge(in_launch, host(0.1, 0.0), Circumstances { launches_block: true, ..QUIET }),
-            Cause::Unknown
+            RoundCause::Unknown
         );
     }
 
@@ -220,24 +222,27 @@ mod tests {
         let late = [0.0, 8.0, 0.0, 0.0, 0.0];
         assert_eq!(
             judge(late, host(7.9, 0.0), Circumstances { others: true, ..QUIET }),
-            Cause::GpuShared
+            RoundCause::GpuShared
         );
-        assert_eq!(judge(late, host(7.9, 0.0), QUIET), Cause::Unknown);
+        assert_eq!(judge(late, host(7.9, 0.0), QUIET), RoundCause::Unknown);
     }
 
     #[test]
     fn a_long_kernel_is_the_gpus_own_only_with_no_neighbour() {
         let long = [0.0, 0.0, 8.0, 0.0, 0.0];
-        assert_eq!(judge(long, None, QUIET), Cause::GpuSlow);
-        assert_eq!(judge(long, None, Circumstances { others: true, ..QUIET }), Cause::Unknown);
-        assert_eq!(judge(long, None, Circumstances { contended: true, ..QUIET }), Cause::GpuShared);
+        assert_eq!(judge(long, None, QUIET), RoundCause::GpuSlow);
+        assert_eq!(judge(long, None, Circumstances { others: true, ..QUIET }), RoundCause::Unknown);
+        assert_eq!(
+            judge(long, None, Circumstances { contended: true, ..QUIET }),
+            RoundCause::GpuShared
+        );
     }
 
     #[test]
     fn nothing_is_claimed_within_the_clocks_error() {
         let shared = Circumstances { others: true, ..QUIET };
-        assert_eq!(judge([0.0, 6.0, 0.0, 2.0, 3.0], host(0.0, 0.0), shared), Cause::Unknown);
-        assert_eq!(judge([0.0, 2.0, 0.0, 6.0, 3.0], host(0.0, 0.0), shared), Cause::Unknown);
+        assert_eq!(judge([0.0, 6.0, 0.0, 2.0, 3.0], host(0.0, 0.0), shared), RoundCause::Unknown);
+        assert_eq!(judge([0.0, 2.0, 0.0, 6.0, 3.0], host(0.0, 0.0), shared), RoundCause::Unknown);
     }
 
     #[test]

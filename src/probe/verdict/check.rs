@@ -7,7 +7,7 @@ use crate::probe::environment::{Environment, VISIBLE_DEVICES};
 use crate::probe::supervise::{Ending, Run, Stuck};
 use crate::probe::worker::protocol::Failure;
 use crate::report::model::{
-    Cause, Finding, Kind, LatchRun, Neighbours, Severity, SoakRun, name_of,
+    Cause, Finding, Kind, LatchRun, Neighbours, RoundCause, Severity, SoakRun, name_of,
 };
 use crate::units;
 
@@ -46,10 +46,10 @@ pub fn stalls<'a>(windows: Option<&'a LatchRun>, soaks: &'a [SoakRun]) -> Vec<St
 }
 
 /// A sick GPU also starts its kernels late, so sharing is an excuse only if the other process was seen.
-fn excuses(cause: Cause, neighbours: Option<&Neighbours>) -> bool {
+fn excuses(cause: RoundCause, neighbours: Option<&Neighbours>) -> bool {
     match cause {
-        Cause::HostDescheduled | Cause::CpuThrottled => true,
-        Cause::GpuShared => neighbours.is_some_and(|seen| seen.other_processes > 0),
+        RoundCause::HostDescheduled | RoundCause::CpuThrottled => true,
+        RoundCause::GpuShared => neighbours.is_some_and(|seen| seen.other_processes > 0),
         _ => false,
     }
 }
@@ -143,9 +143,9 @@ pub fn overdue(stuck: Option<&Stuck>, hung: bool) -> Finding {
     let finding = if hung {
         Finding::error(Kind::Hang, "the driver's start-up stood still until the deadline")
             .remedy(format!("Without persistence mode start-up is slow, so try a longer --deadline. {SUSPECT_THE_GPU}"))
-            .evidence("cause", "start-up")
+            .cause(Cause::StartUp)
     } else {
-        Finding::setup("deadline", "the deadline expired before the check was complete")
+        Finding::setup(Cause::Deadline, "the deadline expired before the check was complete")
             .detail("Nothing had stood still for the hang timeout.")
             .remedy("Raise --deadline.")
     };
@@ -180,9 +180,11 @@ mod tests {
         assert!(found.len() == 2 && found.iter().all(|f| f.severity == Severity::Warning));
 
         let other = Neighbours { other_processes: 1, ..Neighbours::default() };
-        assert!(excuses(Cause::CpuThrottled, None) && excuses(Cause::GpuShared, Some(&other)));
-        assert!(!excuses(Cause::GpuShared, Some(&Neighbours::default())));
-        assert!(!excuses(Cause::Unknown, Some(&other)));
+        assert!(
+            excuses(RoundCause::CpuThrottled, None) && excuses(RoundCause::GpuShared, Some(&other))
+        );
+        assert!(!excuses(RoundCause::GpuShared, Some(&Neighbours::default())));
+        assert!(!excuses(RoundCause::Unknown, Some(&other)));
     }
 
     #[test]

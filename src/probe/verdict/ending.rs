@@ -8,7 +8,7 @@ use super::{SUSPECT_THE_GPU, failure};
 use crate::cuda::Awaited;
 use crate::probe::environment::Environment;
 use crate::probe::supervise::{Ending, Run, Stuck};
-use crate::report::model::{Finding, Kind};
+use crate::report::model::{Cause, Finding, Kind};
 use crate::system::signals;
 use crate::units;
 
@@ -24,12 +24,15 @@ pub fn findings(run: &Run, environment: &Environment) -> Vec<Finding> {
         Ending::Overdue { stuck, hung } => Some(super::check::overdue(stuck.as_ref(), *hung)),
         Ending::Died { status, output } => Some(death(*status, output)),
         Ending::LeftStopped(time) => Some(
-            Finding::setup("worker-stopped", "the worker process was stopped and never resumed")
-                .detail(format!(
-                    "It stayed stopped for {} while its supervisor ran.",
-                    units::duration(*time)
-                ))
-                .remedy("Suspend and resume the whole process group."),
+            Finding::setup(
+                Cause::WorkerStopped,
+                "the worker process was stopped and never resumed",
+            )
+            .detail(format!(
+                "It stayed stopped for {} while its supervisor ran.",
+                units::duration(*time)
+            ))
+            .remedy("Suspend and resume the whole process group."),
         ),
         Ending::Interrupted(stuck) => stuck.as_ref().and_then(|stuck| {
             let grace = run.job.soaks().map(|(_, plan)| plan.allowance).max().unwrap_or_default();
@@ -51,29 +54,29 @@ fn hang(stuck: &Stuck) -> Finding {
     let waiting_in = thread.call.map(|(call, _)| call).filter(|call| call.is_explicit_wait());
     let waiter = waiting_in.map_or("The wait".into(), |call| call.to_string());
     let hang = |cause, message: &str| {
-        Finding::error(Kind::Hang, message).evidence("cause", cause).remedy(SUSPECT_THE_GPU)
+        Finding::error(Kind::Hang, message).cause(cause).remedy(SUSPECT_THE_GPU)
     };
 
     let finding = match (stuck.blocked_call(), thread.awaited, thread.kernel_finished) {
         (Some(call), _, finished) => {
-            let finding = hang("driver-call", &format!("{call} never came back")).detail(format!("It was still blocked after {time}."));
+            let finding = hang(Cause::DriverCall, &format!("{call} never came back")).detail(format!("It was still blocked after {time}."));
             match finished {
                 Some(true) => finding.detail("The kernel had finished, so the call was not waiting for it."),
                 Some(false) => finding.detail("The kernel had not finished either."),
                 None => finding,
             }
         }
-        (None, Some(Awaited::LatchStart), _) => hang("latch-never-started", "the latch kernel never started")
+        (None, Some(Awaited::LatchStart), _) => hang(Cause::LatchNeverStarted, "the latch kernel never started")
             .detail(format!("Its launch was accepted, but the GPU had not run it after {time}."))
             .remedy(format!("See with nvidia-smi whether another process occupies the GPU. {SUSPECT_THE_GPU}")),
-        (None, _, Some(false)) => hang("gpu-never-finished", "the GPU never finished a kernel")
+        (None, _, Some(false)) => hang(Cause::GpuNeverFinished, "the GPU never finished a kernel")
             .detail(format!("{waiter} had lasted {time}, and the kernel had not stored its result.")),
         (None, _, Some(true)) if thread.is_busy() => Finding::error(Kind::LostWakeup, "the GPU finished, but the wake-up was lost")
-            .evidence("cause", "lost-wakeup")
+            .cause(Cause::LostWakeup)
             .detail(format!("The kernel's result was in host memory, but {} had not ended after {time}.", waiting_in.map_or("the wait", |call| call.name())))
             .remedy("Never sleep on one notification alone: query the stream again on a timer. Report this to NVIDIA."),
-        (None, _, None) if thread.is_busy() => hang("wait", "a wait never ended").detail(format!("{waiter} had lasted {time}.")),
-        (None, ..) => Finding::setup("worker-stuck", "the worker made no progress outside the driver")
+        (None, _, None) if thread.is_busy() => hang(Cause::Wait, "a wait never ended").detail(format!("{waiter} had lasted {time}.")),
+        (None, ..) => Finding::setup(Cause::WorkerStuck, "the worker made no progress outside the driver")
             .detail(format!("No thread was in a driver call, and none had moved for {time}."))
             .remedy("Check for a frozen cgroup or a starved machine. Otherwise this is a bug in gpu-streamdiag."),
     };
@@ -87,7 +90,7 @@ fn startup_hang(stuck: &Stuck) -> Finding {
     let finding = Finding::error(Kind::Hang, "the driver's start-up never ended")
         .detail(format!("{place} had taken {} when --init-timeout ran out.", units::duration(stuck.for_time)))
         .remedy(format!("Without persistence mode start-up is slow, so try a longer --init-timeout. {SUSPECT_THE_GPU}"))
-        .evidence("cause", "start-up");
+        .cause(Cause::StartUp);
     Finding { call, ..finding }
 }
 
@@ -111,10 +114,10 @@ fn death(status: ExitStatus, output: &str) -> Finding {
                 .evidence("signal", signal)
         }
         // Neither the driver nor the GPU sends these, so they are not to blame.
-        Some(signal) => Finding::setup("worker-killed", format!("the worker process was killed by {}", signals::name(signal)))
+        Some(signal) => Finding::setup(Cause::WorkerKilled, format!("the worker process was killed by {}", signals::name(signal)))
             .remedy("Look for the out-of-memory killer (dmesg) or a scheduler's limit, and run again.")
             .evidence("signal", signal),
-        None => Finding::setup("worker-exited", format!("the worker process ended early ({status})"))
+        None => Finding::setup(Cause::WorkerExited, format!("the worker process ended early ({status})"))
             .remedy("Run again with -v. If nothing else explains it, this is a bug in gpu-streamdiag."),
     };
     if output.is_empty() { finding } else { finding.detail(format!("Its last output: {output}")) }

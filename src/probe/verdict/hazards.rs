@@ -2,7 +2,7 @@
 
 use crate::probe::experiments::hazards::Hazard;
 use crate::report::model::{
-    CureStatus, Finding, HazardResult, HazardStatus, Kind, Observation, Severity,
+    Cause, CureStatus, Finding, HazardResult, HazardStatus, Kind, Observation, Severity,
 };
 
 /// What came of one run of an experiment: nothing, the reason for skipping it, or an observation.
@@ -63,11 +63,11 @@ pub fn finding(hazard: &Hazard, result: &HazardResult, by_name: bool) -> Option<
         .detail(with_trigger)
         .remedy("Nothing is needed here, but other drivers may differ."),
         CureStatus::NotTested if unclear => {
-            Finding::setup("inconclusive", format!("no try of {name} gave a clear answer"))
+            Finding::setup(Cause::Inconclusive, format!("no try of {name} gave a clear answer"))
                 .remedy("Run it again on a quieter machine.")
         }
         CureStatus::NotTested if by_name && result.status != HazardStatus::Inconclusive => {
-            Finding::setup("skipped", format!("{name} could not be tested"))
+            Finding::setup(Cause::Skipped, format!("{name} could not be tested"))
                 .detail(format!("The reason: {reason}."))
                 .remedy("Remove that obstacle, or leave the hazard out.")
         }

@@ -6,7 +6,7 @@ use crate::probe::environment::{self, Environment};
 use crate::probe::experiments::calls::CATALOGUE;
 use crate::probe::experiments::latch::{LAUNCH, Plan};
 use crate::report::model::{
-    CheckStatus, ContractCheck, Finding, Kind, LatchRun, LatchStall, StallCause, name_of,
+    Cause, CheckStatus, ContractCheck, Finding, Kind, LatchRun, LatchStall, StallCause, name_of,
 };
 use crate::units;
 
@@ -43,7 +43,7 @@ pub fn findings(
         && (inconclusive || !plan.calls.iter().all(|case| made(case.name)))
     {
         findings.push(
-            Finding::setup("inconclusive", "the latch let go before the checks were made")
+            Finding::setup(Cause::Inconclusive, "the latch let go before the checks were made")
                 .detail("No call stalled, so the window was too short for them.")
                 .remedy("Raise --timeout."),
         );
@@ -72,7 +72,7 @@ fn late_start(run: &LatchRun, plan: &Plan) -> Option<Finding> {
 }
 
 pub fn unsupported(case: &str) -> Finding {
-    Finding::setup("unsupported", format!("this driver or device does not support {case}"))
+    Finding::setup(Cause::Unsupported, format!("this driver or device does not support {case}"))
         .remedy("Leave it out.")
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::cause;
 use crate::probe::experiments::soak::{Plan, SLOW};
 use crate::report::model::{
-    Cause, CauseTotal, Contention, Finding, Kind, Severity, SoakRun, WaitMode, name_of,
+    Cause, CauseTotal, Contention, Finding, Kind, RoundCause, Severity, SoakRun, WaitMode, name_of,
 };
 use crate::units;
 
@@ -24,7 +24,7 @@ pub fn findings(run: &SoakRun, plan: &Plan) -> Vec<Finding> {
 /// For a run that timed no round, and so could have found nothing.
 fn untimed(run: &SoakRun) -> Option<Finding> {
     (run.iterations_suspended > 0 && run.latency.is_none()).then(|| {
-        Finding::setup("suspended", "every round was interrupted by a suspension")
+        Finding::setup(Cause::Suspended, "every round was interrupted by a suspension")
             .detail("No round could be held against a limit.")
             .remedy(super::failure::STOP_SUSPENDING)
     })
@@ -55,12 +55,12 @@ fn stalls(run: &SoakRun, plan: &Plan, total: &CauseTotal) -> Finding {
         }
         None => finding.detail(format!("The longest took {}.", units::millis(total.max_ms))),
     };
-    if total.cause == Cause::GpuSlow && !plan.plant.is_zero() {
+    if total.cause == RoundCause::GpuSlow && !plan.plant.is_zero() {
         finding = finding
             .detail("--plant lengthened kernels on purpose.")
             .remedy("Leave --plant out to test the GPU.");
     }
-    if matches!(total.cause, Cause::GpuShared | Cause::GpuSlow | Cause::Unknown) {
+    if matches!(total.cause, RoundCause::GpuShared | RoundCause::GpuSlow | RoundCause::Unknown) {
         finding = with_neighbours(finding, run);
     }
     if plan.max_stalls > 0 {
@@ -118,11 +118,11 @@ pub fn slow_throughout(run: &SoakRun, plan: &Plan) -> Option<Finding> {
         );
         let finding =
             Finding::warning(Kind::GpuShared, "another process keeps the GPU busy").detail(delayed);
-        with_neighbours(finding, run).remedy(cause::remedy(Cause::GpuShared))
+        with_neighbours(finding, run).remedy(cause::remedy(RoundCause::GpuShared))
     } else if run.iterations_completed >= FEWEST_ROUNDS
         && median_us > units::to_micros(plan.allowance + SLOW)
     {
-        let cause = run.slow_causes.first().map_or(Cause::Unknown, |total| total.cause);
+        let cause = run.slow_causes.first().map_or(RoundCause::Unknown, |total| total.cause);
         Finding::warning(
             Kind::SlowRun,
             format!("the run is slow throughout (--wait {})", name_of(run.wait)),
@@ -159,7 +159,7 @@ pub fn crowding(plans: &[Plan], allowed_cpus: usize) -> Option<Finding> {
             units::counted(plan.threads as u64, "measuring thread")
         ))
         .remedy("Allow one more core, or use fewer --threads.")
-        .evidence("cause", "affinity")
+        .cause(Cause::Affinity)
     })
 }
 

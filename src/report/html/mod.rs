@@ -5,7 +5,7 @@ mod plot;
 
 use std::fmt::Write;
 
-use super::model::{Finding, Report, name_of};
+use super::model::{Finding, Report, What, name_of};
 use super::text;
 use super::view::{self, Block, Table};
 use crate::units;
@@ -14,7 +14,7 @@ const STYLE: &str = include_str!("style.css");
 
 pub fn render(reports: &[Report]) -> String {
     let title = match reports {
-        [report] => format!("{}: {}", name_of(report.verdict).to_uppercase(), view::title(report)),
+        [report] => format!("{}: {}", view::verdict(report), view::title(report)),
         _ => format!("gpu-streamdiag: {}", units::counted(reports.len() as u64, "report")),
     };
     format!(
@@ -32,7 +32,7 @@ fn article(report: &Report) -> String {
     let mut html = format!(
         "<article>\n<h1>{}</h1>\n<p class=\"verdict {verdict}\"><strong>{}</strong> {}</p>\n",
         escape(&view::title(report)),
-        verdict.to_uppercase(),
+        view::verdict(report),
         escape(&view::summary(report)),
     );
     html.extend(report.findings.iter().map(|found| finding(report, found)));
@@ -60,14 +60,47 @@ fn finding(report: &Report, finding: &Finding) -> String {
         label.to_lowercase(),
         escape(&view::headline(report, finding)),
     );
+    if let Some(lines) = finding.root.as_deref().map(view::root::lines).filter(|it| !it.is_empty())
+    {
+        html.push_str(&preformatted(&lines));
+    }
+    html.push_str(&chain(finding));
     for text in [&finding.detail, &finding.remedy].into_iter().filter(|text| !text.is_empty()) {
         let _ = writeln!(html, "<p>{}</p>", escape(text));
     }
-    for thread in &finding.threads {
-        let lines: Vec<_> = view::watch::thread_lines(thread).iter().map(|l| escape(l)).collect();
-        let _ = writeln!(html, "<pre class=\"scroll\">{}</pre>", lines.join("\n"));
+    for group in view::threads::groups(&finding.threads) {
+        html.push_str(&preformatted(&group.lines(view::threads::Detail::Full)));
     }
     html + "</section>\n"
+}
+
+fn preformatted(lines: &[String]) -> String {
+    let lines: Vec<_> = lines.iter().map(|line| escape(line)).collect();
+    format!("<pre class=\"scroll\">{}</pre>\n", lines.join("\n"))
+}
+
+/// Boxes joined by arrows, which are dashed where the step was inferred. A cycle has a loop beside it.
+fn chain(finding: &Finding) -> String {
+    if finding.chain.is_empty() {
+        return String::new();
+    }
+    let is_cycle = finding.root.as_ref().is_some_and(|root| root.what == What::Cycle);
+    let links = finding.chain.iter().map(|link| {
+        let class = if link.inferred { " class=\"inferred\"" } else { "" };
+        let place =
+            link.location.as_ref().map(|it| format!("<code>{}</code>", escape(&it.to_string())));
+        format!(
+            "<li{class}><b>{}</b> {}{}</li>\n",
+            name_of(link.what),
+            escape(&link.text),
+            place.unwrap_or_default()
+        )
+    });
+    format!(
+        "<ol class=\"chain{}\">\n{}</ol>\n",
+        if is_cycle { " cycle" } else { "" },
+        links.collect::<String>()
+    )
 }
 
 fn block(block: &Block) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ThreadState;
+use super::{Cause, Link, Root, ThreadState, name_of};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -26,6 +26,12 @@ pub struct Finding {
     /// The evidence, for scripts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub evidence: BTreeMap<String, serde_json::Value>,
+    /// In a job: what it all comes down to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<Box<Root>>,
+    /// How a wait leads to the root, from the victim on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<Link>,
     /// The threads of a watched program that it concerns, the chief one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadState>,
@@ -36,7 +42,7 @@ pub struct Finding {
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
-    /// Fails the run, or for a `setup` finding leaves it unconcluded.
+    /// Fails the run, or for a `setup` or `incomplete` finding leaves it unconcluded.
     Error,
     Warning,
     Info,
@@ -74,6 +80,13 @@ pub enum Kind {
     Setup,
 }
 
+impl Kind {
+    /// Whether an error of this kind leaves a run unconcluded, and not failed.
+    pub fn is_inconclusive(self) -> bool {
+        matches!(self, Self::Setup | Self::Incomplete)
+    }
+}
+
 impl Finding {
     pub fn new(severity: Severity, kind: Kind, message: impl Into<String>) -> Self {
         let (message, detail, remedy) = (message.into(), String::new(), String::new());
@@ -86,6 +99,8 @@ impl Finding {
             call: None,
             device: None,
             evidence: BTreeMap::new(),
+            root: None,
+            chain: Vec::new(),
             threads: Vec::new(),
         }
     }
@@ -99,8 +114,8 @@ impl Finding {
     }
 
     /// Something that keeps a run from being concluded. `cause` names it for scripts.
-    pub fn setup(cause: &str, message: impl Into<String>) -> Self {
-        Self::error(Kind::Setup, message).evidence("cause", cause)
+    pub fn setup(cause: Cause, message: impl Into<String>) -> Self {
+        Self::error(Kind::Setup, message).cause(cause)
     }
 
     /// Adds a sentence to the detail.
@@ -118,6 +133,14 @@ impl Finding {
 
     pub fn call(self, call: impl ToString) -> Self {
         Self { call: Some(call.to_string()), ..self }
+    }
+
+    pub fn cause(self, cause: Cause) -> Self {
+        self.evidence("cause", name_of(cause))
+    }
+
+    pub fn root(self, root: Root) -> Self {
+        Self { root: Some(Box::new(root)), ..self }
     }
 
     pub fn thread(mut self, thread: ThreadState) -> Self {

@@ -2,6 +2,8 @@
 
 mod answers;
 mod calls;
+mod cause;
+mod chain;
 mod check;
 mod compare;
 mod finding;
@@ -20,6 +22,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use calls::*;
+pub use cause::Cause;
+pub use chain::*;
 pub use check::*;
 pub use compare::*;
 pub use finding::*;
@@ -122,7 +126,7 @@ impl Verdict {
     ) -> Self {
         let errors: Vec<_> =
             findings.into_iter().filter(|f| f.severity == Severity::Error).collect();
-        if errors.iter().any(|finding| finding.kind != Kind::Setup) {
+        if errors.iter().any(|finding| !finding.kind.is_inconclusive()) {
             Self::Fail
         } else if interrupted {
             Self::Interrupted

@@ -110,7 +110,7 @@ pub struct SoakStall {
     pub duration_ms: f64,
     pub at: Timestamp,
     #[serde(default)]
-    pub cause: Cause,
+    pub cause: RoundCause,
     #[serde(default)]
     pub parts: RoundParts,
     /// Null for a stall under 100 µs, or where the system does not say.
@@ -121,7 +121,7 @@ pub struct SoakStall {
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Cause {
+pub enum RoundCause {
     /// The measuring thread could have run, and was not given a processor.
     HostDescheduled,
     /// The same, because its cgroup had used up its quota.
@@ -141,7 +141,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CauseTotal {
-    pub cause: Cause,
+    pub cause: RoundCause,
     pub count: u64,
     pub total_ms: f64,
     pub max_ms: f64,

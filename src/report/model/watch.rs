@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::{Frame, Job, Marks};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WatchSettings {
     /// The program and its arguments.
@@ -13,6 +15,8 @@ pub struct WatchSettings {
     pub kill_on_hang: bool,
     pub error_exitcode: Option<u8>,
     pub dump_signal: Option<i32>,
+    #[serde(default)]
+    pub marks: Marks,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -28,12 +32,21 @@ pub struct WatchMeasurements {
     pub sites: Vec<CallSite>,
     /// The processes that called CUDA.
     pub processes: Vec<WatchedProcess>,
+    /// How many more ended earlier with nothing new to report. Their calls are in the totals.
+    #[serde(default)]
+    pub omitted_processes: u64,
     /// The threads that were in a call when their process, or the run, ended.
     pub unfinished: Vec<ThreadState>,
     pub dropped: Dropped,
     /// The slow and the most recent calls. It is filled in only with `--trace`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Span>,
+    /// How many more of those there was no room for.
+    #[serde(default)]
+    pub omitted_spans: u64,
+    /// What the findings rest on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Box<Job>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,10 +105,13 @@ pub struct ThreadState {
     /// Oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_calls: Vec<String>,
+    /// Other threads in the same state. They are listed so only in a finding with over 64 threads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alike: Vec<u32>,
 }
 
 /// A thread's part in a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ThreadRole {
     /// It made the call.
@@ -114,37 +130,20 @@ pub enum ThreadRole {
     Bystander,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Frame {
-    pub language: Language,
-    pub origin: Origin,
-    pub function: Option<String>,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    /// The executable or library of a native frame.
-    pub module: Option<String>,
-    /// The address in that file, as addr2line takes it.
-    pub address: Option<u64>,
+impl ThreadState {
+    pub fn label(&self) -> String {
+        thread_label(self.tid, self.name.as_deref())
+    }
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Language {
-    Native,
-    Python,
+/// `thread 4712 "loader"`.
+pub fn thread_label(tid: u32, name: Option<&str>) -> String {
+    format!("thread {tid}{}", name.map(|name| format!(" \"{name}\"")).unwrap_or_default())
 }
 
-/// Whose code a frame is, going by where its file lies.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Origin {
-    User,
-    Library,
-    Interpreter,
+/// `process 4711`, or `rank 3 (process 4711)`.
+pub fn process_name(pid: u32, rank: Option<u32>) -> String {
+    rank.map_or(format!("process {pid}"), |rank| format!("rank {rank} (process {pid})"))
 }
 
 /// One call or callback on the timeline.

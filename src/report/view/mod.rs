@@ -8,10 +8,12 @@ mod compare;
 mod hazards;
 mod latch;
 mod machine;
+pub mod root;
 mod soak;
+pub mod threads;
 pub mod watch;
 
-use super::model::{Body, Finding, Kind, Report, Severity, Verdict};
+use super::model::{Body, Finding, Report, Severity, Verdict, name_of};
 use crate::system::signals;
 use crate::units;
 
@@ -71,9 +73,23 @@ pub fn blocks(report: &Report) -> Vec<Block> {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
         }
         Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
-        Body::Watch { settings, measurements } => watch::blocks(settings, measurements),
+        Body::Watch { settings, measurements } => {
+            watch::blocks(settings, measurements, &report.findings)
+        }
     };
     machine::in_short(report).into_iter().chain(measurements).collect()
+}
+
+/// The verdict as people read it. A program that failed is never said to pass.
+pub fn verdict(report: &Report) -> String {
+    match (&report.body, report.verdict) {
+        (Body::Watch { measurements, .. }, Verdict::Pass)
+            if measurements.exit_code.is_some_and(|code| code != 0) =>
+        {
+            "NO CUDA FAULT FOUND".into()
+        }
+        (_, verdict) => name_of(verdict).to_uppercase(),
+    }
 }
 
 /// The outcome in a few words, to follow the verdict.
@@ -114,7 +130,7 @@ pub fn summary(report: &Report) -> String {
 /// The word that marks a finding.
 pub fn label(finding: &Finding) -> &'static str {
     match (finding.severity, finding.kind) {
-        (Severity::Error, Kind::Setup) => "SETUP",
+        (Severity::Error, kind) if kind.is_inconclusive() => "SETUP",
         (Severity::Error, _) => "FAIL",
         (Severity::Warning, _) => "WARN",
         (Severity::Info, _) => "INFO",

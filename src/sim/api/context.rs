@@ -8,7 +8,7 @@ use super::{Out, device, put};
 use crate::abi::Code;
 use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
-use crate::engine::{Driver, Stalls, call};
+use crate::engine::{Driver, Stalls, call, getter};
 use crate::fault;
 use crate::result::Result;
 use crate::world::{CURRENT, Id};
@@ -94,6 +94,26 @@ extern "C" fn cuDevicePrimaryCtxSetFlags_v2(device: i32, _flags: u32) -> Code {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<u32>) -> Code {
+    getter(|world| {
+        let context = world.primaries.get(&device).and_then(|id| world.contexts.get(id));
+        put(flags, 0).and(put(active, context.is_some_and(|it| it.legacy.is_some()).into()))
+    })
+}
+
+/// A context gets a new default stream whenever it is brought up, so that serves as its id.
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetId(context: Id, out: Out<Id>) -> Code {
+    getter(|world| {
+        let context = if context == 0 { world.current()? } else { context };
+        put(
+            out,
+            world.contexts.get(&context).and_then(|it| it.legacy).ok_or(Code::INVALID_CONTEXT)?,
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuCtxCreate_v2(out: Out<Id>, _flags: u32, device: i32) -> Code {
     call(|driver| {
         let id = driver.new_id();
@@ -114,7 +134,7 @@ extern "C" fn cuCtxDestroy_v2(id: Id) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCurrent(id: Id) -> Code {
-    call(|_| {
+    getter(|_| {
         CURRENT.with_borrow_mut(|stack| {
             stack.pop();
             stack.extend((id != 0).then_some(id));

@@ -3,7 +3,7 @@
 use super::{Out, launch, put};
 use crate::abi::Code;
 use crate::capture::{Capture, THREAD_MODE};
-use crate::engine::{Driver, call};
+use crate::engine::{Driver, call, getter};
 use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::Id;
@@ -22,9 +22,10 @@ fn copy_of(driver: &Driver, graph: Id) -> Result<Vec<Work>> {
 extern "C" fn cuStreamBeginCapture_v2(handle: Id, mode: u32) -> Code {
     call(|driver| {
         let (id, _) = driver.resolve(handle)?;
+        let capture_id = driver.new_id();
         match &mut driver.stream(id)?.capture {
             Some(_) => return Err(Code::ILLEGAL_STATE),
-            capture => *capture = Some(Capture::begin(mode)),
+            capture => *capture = Some(Capture::begin(capture_id, mode)),
         }
         Ok(())
     })
@@ -40,8 +41,18 @@ extern "C" fn cuStreamEndCapture(handle: Id, out: Out<Id>) -> Code {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo(handle: Id, status: Out<u32>, id: Out<Id>) -> Code {
+    const INVALIDATED: u32 = 2;
+    getter(|world| {
+        let capture = world.streams[&world.resolve(handle)?.0].capture.as_ref();
+        let _ = put(id, capture.map_or(0, |capture| capture.id));
+        put(status, capture.map_or(0, |it| if it.work.is_some() { 1 } else { INVALIDATED }))
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Code {
-    call(|_| mode.map(|mode| *mode = THREAD_MODE.replace(*mode)).ok_or(Code::INVALID_VALUE))
+    getter(|_| mode.map(|mode| *mode = THREAD_MODE.replace(*mode)).ok_or(Code::INVALID_VALUE))
 }
 
 #[unsafe(no_mangle)]

@@ -5,21 +5,18 @@ use std::ffi::{CStr, c_char};
 use super::{Out, put};
 use crate::abi::Code;
 use crate::config::CONFIG;
-use crate::engine::{Driver, Stalls, call};
+use crate::engine::{Driver, Stalls, call, getter};
 use crate::kernel::{Kernel, Program};
 use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Function, Id};
-
-/// A stream takes this many operations before a launch has to wait for room.
-const QUEUE_DEPTH: usize = 1022;
 
 /// Queues work as a launch does, and returns the stream.
 pub fn submit(driver: &mut Driver, handle: Id, work: Work) -> Result<Id> {
     let (id, context) = driver.resolve(handle)?;
     driver.wait_until(|world| {
         let queued = world.streams.get(&id).map_or(0, |stream| stream.queue.len());
-        world.contexts[&context].launch_locks == 0 && queued < QUEUE_DEPTH
+        world.contexts[&context].launch_locks == 0 && queued < CONFIG.queue_depth
     });
     driver.enqueue(id, work).map(|()| id)
 }
@@ -35,13 +32,14 @@ fn load(out: Out<Id>, waits: bool) -> Code {
 
 /// # Safety
 /// `name` must be a C string.
-unsafe fn look_up(out: Out<Id>, name: *const c_char, loaded: bool) -> Code {
+unsafe fn look_up(out: Out<Id>, name: *const c_char, is_kernel: bool) -> Code {
     // SAFETY: as the caller promises.
     let name = unsafe { CStr::from_ptr(name) };
     call(|driver| {
-        let program = Program::named(name.to_bytes()).ok_or(Code::NOT_FOUND)?;
+        let program = Program::named(&name.to_string_lossy()).ok_or(Code::NOT_FOUND)?;
         let id = driver.new_id();
-        driver.functions.insert(id, Function { program, loaded });
+        let loaded = !is_kernel || CONFIG.eager_loading;
+        driver.functions.insert(id, Function { program, loaded, name: name.into(), is_kernel });
         put(out, id)
     })
 }
@@ -64,7 +62,7 @@ extern "C" fn cuModuleUnload(_module: Id) -> Code {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleGetFunction(out: Out<Id>, _module: Id, name: *const c_char) -> Code {
     // SAFETY: the API takes a C string.
-    unsafe { look_up(out, name, true) }
+    unsafe { look_up(out, name, false) }
 }
 
 /// The options that follow the image are not read.
@@ -82,7 +80,24 @@ extern "C" fn cuLibraryLoadFromFile(out: Out<Id>, _path: usize) -> Code {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuLibraryGetKernel(out: Out<Id>, _library: Id, name: *const c_char) -> Code {
     // SAFETY: the API takes a C string.
-    unsafe { look_up(out, name, CONFIG.eager_loading) }
+    unsafe { look_up(out, name, true) }
+}
+
+fn name_of(out: Out<*const c_char>, handle: Id, is_kernel: bool) -> Code {
+    getter(|world| {
+        let function = world.functions.get(&handle).filter(|it| it.is_kernel == is_kernel);
+        put(out, function.ok_or(Code::INVALID_HANDLE)?.name.as_ptr())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetName(out: Out<*const c_char>, function: Id) -> Code {
+    name_of(out, function, false)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuKernelGetName(out: Out<*const c_char>, kernel: Id) -> Code {
+    name_of(out, kernel, true)
 }
 
 #[unsafe(no_mangle)]

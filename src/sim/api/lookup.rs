@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char};
 
 use super::{Out, put};
-use crate::abi::Code;
+use crate::abi::{Call, Code};
 use crate::world::Id;
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
@@ -63,13 +63,8 @@ extern "C" fn cuCtxSynchronize_v2(_context: Id) -> Code {
 }
 
 /// The newest version of a function that a CUDA release knows.
-fn newest(name: &str, cuda_version: i32) -> u32 {
-    match (name, cuda_version) {
-        ("cuCtxCreate", 12050..) => 4,
-        ("cuCtxCreate", 11040..) => 3,
-        ("cuCtxSynchronize", ..13000) | ("cuGetProcAddress", ..12000) => 1,
-        _ => 2,
-    }
+fn newest(name: &str, cuda_version: i32) -> u8 {
+    Call::named(name.as_bytes()).and_then(|call| call.version_for(cuda_version as u32)).unwrap_or(2)
 }
 
 /// One of this library's own functions. Like the real driver, it hands out nothing that is preloaded.

@@ -6,7 +6,7 @@ use super::{Out, device, put};
 use crate::abi::Code;
 use crate::abi::scenario::Scenario;
 use crate::config::CONFIG;
-use crate::engine::{Driver, Stalls, call};
+use crate::engine::{Driver, Stalls, call, getter};
 use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Allocation, Id, Memory};
@@ -90,6 +90,26 @@ extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize, _fla
             if driver.is_pinned(address) { put(out, address) } else { Err(Code::INVALID_VALUE) }
         },
     )
+}
+
+/// Only the memory type can be asked for. Pageable memory has none.
+#[unsafe(no_mangle)]
+extern "C" fn cuPointerGetAttributes(
+    count: u32,
+    name: &u32,
+    value: &mut Out<u32>,
+    address: usize,
+) -> Code {
+    const MEMORY_TYPE: u32 = 2;
+    getter(|world| {
+        (count == 1 && *name == MEMORY_TYPE).then_some(()).ok_or(Code::NOT_SUPPORTED)?;
+        let kind = match world.allocation_at(address).map(|allocation| allocation.kind) {
+            None => 0,
+            Some(Memory::Pinned | Memory::Registered) => 1,
+            Some(Memory::Device | Memory::Pooled) => 2,
+        };
+        put(value.as_deref_mut(), kind)
+    })
 }
 
 #[unsafe(no_mangle)]

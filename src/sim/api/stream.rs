@@ -1,6 +1,6 @@
 //! Streams and their host callbacks.
 
-use super::{Out, put};
+use super::{Out, launch, put};
 use crate::abi::Code;
 use crate::abi::scenario::Scenario;
 use crate::engine::{Driver, Stalls, call};
@@ -41,8 +41,7 @@ extern "C" fn cuStreamDestroy_v2(id: Id) -> Code {
 extern "C" fn cuStreamQuery(handle: Id) -> Code {
     call(|driver| {
         let id = forbid_in_capture(driver, handle)?;
-        let idle =
-            driver.stream(id)?.queue.is_empty() && driver.implicit_dependencies(id).is_empty();
+        let idle = driver.stream(id)?.queue.is_empty() && driver.awaited_with(id).is_empty();
         idle.then_some(()).ok_or(Code::NOT_READY)
     })
 }
@@ -64,6 +63,17 @@ extern "C" fn cuStreamWaitEvent(handle: Id, event: Id, _flags: u32) -> Code {
             _ => Ok(()),
         }
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWriteValue32_v2(handle: Id, address: usize, value: u32, _flags: u32) -> Code {
+    call(|driver| launch::submit(driver, handle, Work::WriteValue { address, value }).map(drop))
+}
+
+/// The comparison is always "at least".
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWaitValue32_v2(handle: Id, address: usize, value: u32, _flags: u32) -> Code {
+    call(|driver| launch::submit(driver, handle, Work::WaitValue { address, value }).map(drop))
 }
 
 fn add_callback(handle: Id, callback: Option<Callback>) -> Code {

@@ -63,7 +63,7 @@ fn a_hang_is_told_and_saved_at_once_and_lowered_when_it_ends() {
     let scratch = Scratch::new();
     let running =
         scratch.start_python("--hang-timeout 2 --error-exitcode 9", SCENES, "passing_hang");
-    await_text(&running, "stands still");
+    await_text(&running, "has been waiting");
     let saved = || scratch.0.path().join("report.json").exists().then(|| scratch.report());
     until("the saved hang", || saved().filter(|report| report["verdict"] == "fail"));
     scratch.write("release", "");
@@ -77,7 +77,7 @@ fn a_hang_that_ends_just_before_the_program_does_is_lowered_too() {
     let scratch = Scratch::new();
     let running =
         scratch.start_python("--hang-timeout 1 --error-exitcode 9", SCENES, "passing_hang");
-    await_text(&running, "stands still");
+    await_text(&running, "has been waiting");
     // Stopped, `watch` cannot see the program between the hang's end and its own.
     let program = pid_of(&scratch);
     signal(running.pid(), libc::SIGSTOP);
@@ -92,7 +92,7 @@ fn a_hang_that_ends_just_before_the_program_does_is_lowered_too() {
 fn a_long_kernel_is_only_a_long_wait_until_the_program_is_killed() {
     let scratch = Scratch::new();
     let running = scratch.start_python("--hang-timeout 1", SCENES, "long_kernel");
-    await_text(&running, "WARN  cuStreamSynchronize has waited");
+    await_text(&running, "WARN  kernel stamp has been running");
     let pid = pid_of(&scratch);
     assert_eq!(scratch.report()["verdict"], "running");
     signal(pid, libc::SIGKILL);

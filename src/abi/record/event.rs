@@ -1,0 +1,106 @@
+//! What is recorded about one call or callback.
+
+use std::cell::UnsafeCell;
+
+use super::OpRef;
+
+/// It is made of integers, so any bytes are a valid event.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CallEvent {
+    pub kind: EventKind,
+    pub flags: Flags,
+    /// The call's number. A callback has that of the call which queued it.
+    pub call: u32,
+    pub code: u32,
+    pub tid: u32,
+    /// The call site, or zero if it was not noted.
+    pub site: u32,
+    /// The text of the kernel's name, or zero.
+    pub name: u32,
+    pub began_ns: u64,
+    pub ended_ns: u64,
+    /// The pointer, context, event, graph or host function concerned.
+    pub object: u64,
+    /// A size, a device, a capture mode, a stream's backlog, or the graph that `object` came from.
+    pub extra: u64,
+    /// The operation that the call queued, or the last one that it waits for.
+    pub op: OpRef,
+    /// The thread's current context, or zero if that is not known.
+    pub context: u64,
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EventKind(u16);
+
+impl EventKind {
+    pub const CALL: Self = Self(0);
+    /// A call whose failure is worth a finding.
+    pub const FAILURE: Self = Self(1);
+    pub const CALLBACK: Self = Self(2);
+    /// Work that became a node of a graph. `extra` is the capture's id, or else the graph.
+    pub const GRAPH_NODE: Self = Self(3);
+}
+
+/// Facts about a call, or about the operation that it queued.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flags(u16);
+
+impl Flags {
+    pub const FIRST_LAUNCH: Self = Self(1);
+    /// What a copy's host memory is. Neither is set if there is none, or if that is not known.
+    pub const PAGEABLE: Self = Self(2);
+    pub const PINNED: Self = Self(4);
+    /// A progress mark stands just before the operation.
+    pub const MARKED: Self = Self(8);
+    /// Another thread was queueing on the same stream, so the order of the two is not known.
+    pub const OVERLAPPED: Self = Self(16);
+    /// The call failed, so nothing was queued.
+    pub const FAILED: Self = Self(32);
+    /// The stream was being captured, so nothing was queued.
+    pub const CAPTURED: Self = Self(64);
+    /// The call is one that can wait for the GPU, and is counted at its site.
+    pub const SYNCHRONIZES: Self = Self(128);
+
+    #[inline]
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    #[inline]
+    pub fn set(&mut self, flag: Self) {
+        self.0 |= flag.0;
+    }
+}
+
+/// Enough to unwind a stack from the place of a call, with no need to stop the thread.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+/// Integers that one thread writes. Their reader learns from a counter whether it read them whole.
+#[repr(transparent)]
+pub struct Shared<T>(UnsafeCell<T>);
+
+// SAFETY: a torn value is still a valid one, and readers discard it.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T: Copy> Shared<T> {
+    #[inline]
+    pub fn write(&self, value: &T) {
+        // SAFETY: no reference to the contents ever exists.
+        unsafe { self.0.get().write(*value) }
+    }
+
+    #[inline]
+    pub fn read(&self) -> T {
+        // SAFETY: as above, and any bytes are a valid value.
+        unsafe { self.0.get().read_volatile() }
+    }
+}

@@ -1,0 +1,77 @@
+//! What could not be seen. A run with a gap that could hide an error is never a pass.
+
+use crate::evidence::{Job, Losses, shortened};
+use crate::report::model::{Cause, Finding, Kind, Severity};
+use crate::units;
+
+pub fn losses(job: &Job) -> Losses {
+    let mut losses = job.omitted.losses;
+    job.processes.iter().for_each(|process| losses.add(process.losses));
+    losses
+}
+
+pub fn findings(job: &Job) -> impl Iterator<Item = Finding> {
+    dropped(job).into_iter().chain(unseen(job))
+}
+
+fn dropped(job: &Job) -> Option<Finding> {
+    let (Losses { details, failures, calls }, processes) = (losses(job), job.dropped_processes);
+    let (severity, message) = match (details, failures + calls + processes) {
+        (0, 0) => return None,
+        (_, 0) => (Severity::Warning, "the record was full, so some warnings may be missing"),
+        _ => (Severity::Error, "the record was full, so an error may have been missed"),
+    };
+    let finding = Finding::new(severity, Kind::Incomplete, message)
+        .detail(format!(
+            "Dropped: the details of {details} calls, {failures} failures and capture calls, {calls} whole calls and {processes} processes."
+        ))
+        .remedy("Raise --threshold if it is very low, and leave watch a processor to run on.");
+    Some(finding.cause(Cause::RecordFull))
+}
+
+fn unseen(job: &Job) -> Option<Finding> {
+    let (first, rest) = job.unseen.split_first()?;
+    let (why, remedy) = match first.has_shim {
+        true => (
+            "It has the preloaded library, but runs as another user, in another PID namespace or without GPU_STREAMDIAG_RECORD, or loads the driver with RTLD_DEEPBIND.",
+            "Put watch directly before that program, and keep its environment.",
+        ),
+        false => (
+            "Its LD_PRELOAD was cleared or replaced.",
+            "Add to LD_PRELOAD instead of replacing it, or put watch directly before that program.",
+        ),
+    };
+    let others =
+        (!rest.is_empty()).then(|| format!(" and {}", units::counted(rest.len() as u64, "other")));
+    let message = format!(
+        "process {}{} loaded CUDA where watch could not follow",
+        first.pid,
+        others.unwrap_or_default()
+    );
+    let finding = Finding::error(Kind::Incomplete, message)
+        .detail(format!("It ran {}.", shortened(&first.command)))
+        .detail(why)
+        .remedy(remedy)
+        .evidence("pids", Vec::from_iter(job.unseen.iter().map(|process| process.pid)));
+    Some(finding.cause(Cause::UnseenProcess))
+}
+
+/// `bar` is what, if anything, is known to keep the shim out of the program.
+pub fn nothing_seen(bar: Option<&str>) -> Finding {
+    let why = match bar {
+        Some(bar) => format!("The program is {bar}, so nothing can be preloaded into it."),
+        None => "The program may have ended before its first call, or found no driver. Or CUDA is \
+            called where watch cannot follow: in a container, on another host, as another user, \
+            or after LD_PRELOAD has been cleared."
+            .into(),
+    };
+    Finding::setup(Cause::NoCudaCalls, "no CUDA call was seen, so nothing was checked")
+        .detail(why)
+        .remedy("Put watch directly before the program that calls CUDA: after srun, mpirun, sudo or docker run.")
+}
+
+pub fn left_behind(pid: u32) -> Finding {
+    Finding::warning(Kind::Hang, format!("process {pid} was killed, but has not ended"))
+        .remedy("It is still inside the kernel, or belongs to another user. If it stays, the GPU may need a reset.")
+        .evidence("pid", pid)
+}

@@ -1,0 +1,180 @@
+//! Nodes of the graph as a report names them.
+
+use super::scene::{Node, Part, Scene};
+use crate::abi::{Call, Role};
+use crate::evidence::{
+    CallSpan, Frame, Marks, Op, ProcessState, Stream, StreamKind, without_parameters,
+};
+use crate::report::model::{Root, What};
+
+/// `stream 2`.
+pub fn stream_name(stream: &Stream) -> String {
+    match (stream.number, stream.kind) {
+        (Some(number), _) => format!("stream {number}"),
+        (None, StreamKind::PerThread) => "a per-thread default stream".into(),
+        (None, _) => "the default stream".into(),
+    }
+}
+
+pub fn of_call(pid: u32, rank: Option<u32>, call: &CallSpan, location: Option<&Frame>) -> Root {
+    let name = Some(call.call.to_string());
+    Root {
+        name,
+        location: location.cloned(),
+        tid: Some(call.tid),
+        ..Root::new(What::Call, pid, rank)
+    }
+}
+
+pub fn of_node(scene: &Scene, node: Node) -> Root {
+    let state = scene.state(node);
+    let root = |what| Root::new(what, state.pid, state.rank);
+    if let Some((stream, op)) = scene.op(node) {
+        return of_op(state, stream, op);
+    }
+    let Some(thread) = scene.thread(node) else {
+        return match node.part {
+            Part::Thread(tid) => Root { tid: Some(tid), ..root(What::Thread) },
+            Part::Gil => Root { name: Some("the GIL".into()), ..root(What::Lock) },
+            _ => Root { name: Some("the driver's lock".into()), ..root(What::Lock) },
+        };
+    };
+    let location = state.stacks.location(thread.stack);
+    let (what, location) = match (&thread.call, &thread.callback) {
+        (Some(call), _) => return of_call(state.pid, state.rank, call, location),
+        // A callback that has not got as far as its own code is known by where it was queued.
+        (None, Some(callback)) => {
+            let queued = || state.stacks.location(callback.stack);
+            (What::Callback, location.filter(|it| it.is_telling()).or_else(queued).or(location))
+        }
+        (None, None) => (What::Thread, location),
+    };
+    Root {
+        name: thread.name.clone(),
+        location: location.cloned(),
+        tid: Some(thread.tid),
+        ..root(what)
+    }
+}
+
+fn what_of(call: Call) -> What {
+    match call.role() {
+        _ if matches!(call, Call::GraphLaunch | Call::GraphAddNode) => What::Graph,
+        _ if matches!(call, Call::StreamWaitEvent | Call::GraphAddEventWaitNode) => What::EventWait,
+        _ if call == Call::GraphAddKernelNode => What::Kernel,
+        _ if call == Call::GraphAddHostNode => What::Callback,
+        Role::Launch => What::Kernel,
+        Role::Callback => What::Callback,
+        Role::Copy | Role::CopyAsync => What::Copy,
+        _ if call.can_stall_stream() => What::ValueWait,
+        _ => What::Operation,
+    }
+}
+
+fn of_op(state: &ProcessState, stream: &Stream, op: &Op) -> Root {
+    let root = |call, kernel: Option<&String>, stack| Root {
+        name: if what_of(call) == What::Kernel { kernel.cloned() } else { Some(call.to_string()) },
+        location: state.stacks.location(stack).cloned(),
+        ..Root::new(what_of(call), state.pid, state.rank)
+    };
+    let mut root = Root {
+        stream: Some(stream_name(stream)),
+        grid: op.kernel.as_ref().map(|kernel| kernel.grid),
+        block: op.kernel.as_ref().map(|kernel| kernel.block),
+        candidates: state
+            .work
+            .graph(op)
+            .into_iter()
+            .flat_map(|graph| &graph.nodes)
+            .map(|node| Root { exact: false, ..root(node.call, node.kernel.as_ref(), node.stack) })
+            .collect(),
+        ..root(op.call, op.kernel.as_ref().and_then(|kernel| kernel.name.as_ref()), op.stack)
+    };
+    // Marks cannot see into a graph.
+    root.exact = root.what != What::Graph;
+    root
+}
+
+/// The root that stands for some candidates. Launches of one kernel from one line count as one.
+pub fn of_candidates(scene: &Scene, nodes: &[Node]) -> Root {
+    let mut distinct: Vec<Root> = Vec::new();
+    for root in nodes.iter().map(|&node| of_node(scene, node)) {
+        let place = |root: &Root| {
+            (root.what, root.name.clone(), root.location.as_ref().map(Frame::key), root.pid)
+        };
+        match distinct.iter_mut().find(|known| place(known) == place(&root)) {
+            Some(known) => {
+                known.count += 1;
+                known.stream.take_if(|stream| root.stream.as_ref() != Some(stream));
+                if (known.grid, known.block) != (root.grid, root.block) {
+                    (known.grid, known.block) = (None, None);
+                }
+            }
+            None => distinct.push(root),
+        }
+    }
+    let has_gap = nodes.iter().any(|&node| {
+        scene
+            .op(node)
+            .is_some_and(|(stream, _)| stream.has_forgotten || scene.state(node).work.has_untracked)
+    });
+    let first = distinct[0].clone();
+    if distinct.len() == 1 && (!has_gap || !first.exact) {
+        return first;
+    }
+    let all = |agree: &dyn Fn(&Root) -> bool| distinct.iter().all(agree);
+    Root {
+        name: first.name.clone().filter(|_| all(&|it| it.name == first.name)),
+        location: first
+            .location
+            .clone()
+            .filter(|own| all(&|it| it.location.as_ref().map(Frame::key) == Some(own.key()))),
+        stream: first.stream.clone().filter(|_| all(&|it| it.stream == first.stream)),
+        exact: false,
+        candidates: distinct.iter().map(|it| Root { exact: false, ..it.clone() }).collect(),
+        ..Root::new(
+            if all(&|it| it.what == first.what) { first.what } else { What::Operation },
+            first.pid,
+            first.rank,
+        )
+    }
+}
+
+/// What a root on the device is called in a sentence: `kernel reduce`, `one of 3 kernels`.
+pub fn subject(root: &Root) -> String {
+    let count = root.candidates.len();
+    let is_group = root.candidates.iter().any(|it| it.stream.is_some()) || root.what != What::Graph;
+    match (root.what, &root.name) {
+        (What::Kernel, _) if count > 1 => format!("one of {count} kernel launches"),
+        (What::Graph, _) if count > 1 && is_group => format!("one of {count} graph launches"),
+        (What::Graph, _) => "a graph".into(),
+        _ if count > 1 => format!("one of {count} operations"),
+        (What::Kernel, Some(name)) => format!("kernel {}", without_parameters(name)),
+        (What::Kernel, None) => "a kernel".into(),
+        (_, name) => name.clone().unwrap_or("an operation".into()),
+    }
+}
+
+/// Which option would tell the candidates apart, or why none would.
+pub fn how_to_settle(state: &ProcessState, root: &Root) -> Option<&'static str> {
+    let work = &state.work;
+    Some(match work.marks {
+        _ if root.exact => return None,
+        _ if root.what == What::Graph => {
+            "Marks cannot see into a graph. --gpu-dump names the kernel and its line."
+        }
+        _ if work.has_untracked => {
+            "Some work was queued where watch could not follow it, so the cause may be another. --gpu-dump names the kernel."
+        }
+        Marks::Off => {
+            "These were queued since the last completed wait. --marks all tells them apart."
+        }
+        _ if work.has_unmarked => {
+            "No progress mark could be placed safely in this context. --gpu-dump names the kernel."
+        }
+        Marks::Auto => "--marks all tells them apart.",
+        Marks::All => {
+            "These can run at the same time, so marks cannot tell them apart. --gpu-dump names the kernel."
+        }
+    })
+}

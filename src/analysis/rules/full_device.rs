@@ -1,0 +1,39 @@
+//! A large kernel that does not end can leave no room on the device for a later one to start.
+
+use crate::analysis::graph::{Certainty, Graph, Rule};
+use crate::analysis::scene::Subject;
+use crate::evidence::{Op, Stream};
+
+/// A grid of fewer blocks cannot take up every multiprocessor of a data-centre GPU.
+const MANY_BLOCKS: u64 = 40;
+
+pub fn draw(subject: &Subject, graph: &mut Graph) {
+    let may_have_started =
+        |(stream, op): &(&Stream, &Op)| op.kernel.is_some() && !stream.is_behind_mark(op);
+    let is_large = |op: &Op| {
+        op.kernel.as_ref().is_some_and(|it| {
+            it.grid.iter().map(|&size| u64::from(size)).product::<u64>() >= MANY_BLOCKS
+        })
+    };
+    let is_unfinished = |stream: &Stream| stream.is_busy || stream.unreached_mark.is_some();
+    let large: Vec<_> = subject
+        .ops()
+        .filter(may_have_started)
+        .filter(|it| is_large(it.1) && is_unfinished(it.0))
+        .collect();
+    for (stream, op) in subject.ops().filter(may_have_started) {
+        for (other, first) in &large {
+            if other.id != stream.id
+                && other.context == stream.context
+                && first.queued_ns < op.queued_ns
+            {
+                graph.add(
+                    subject.op_node(stream, op),
+                    subject.op_node(other, first),
+                    Rule::FullDevice,
+                    Certainty::Possible,
+                );
+            }
+        }
+    }
+}

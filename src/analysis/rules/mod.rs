@@ -1,0 +1,40 @@
+//! The rules that draw the wait-for graph: one for each kind of wait.
+
+mod callbacks;
+mod connections;
+mod context;
+pub mod driver_lock;
+mod events;
+mod full_device;
+pub mod full_queue;
+mod gil;
+mod legacy_stream;
+mod stream_order;
+
+use super::graph::Graph;
+use super::scene::{Scene, Subject};
+
+/// The rules about one process.
+const RULES: &[fn(&Subject, &mut Graph)] = &[
+    stream_order::draw,
+    events::draw,
+    legacy_stream::draw,
+    context::draw,
+    context::draw_lazy_loading,
+    full_queue::draw,
+    connections::draw,
+    full_device::draw,
+    driver_lock::draw,
+    callbacks::draw,
+    gil::draw,
+];
+
+pub fn draw(scene: &Scene) -> Graph {
+    let mut graph = Graph::default();
+    for subject in &scene.processes {
+        RULES.iter().for_each(|rule| rule(subject, &mut graph));
+    }
+    // It comes last, since it is only for callbacks that nothing else explains.
+    callbacks::draw_long_callbacks(scene, &mut graph);
+    graph
+}

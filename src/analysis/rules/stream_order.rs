@@ -1,0 +1,21 @@
+//! An operation waits for the one before it, and a wait for a stream for the stream's last one.
+
+use crate::abi::Call;
+use crate::analysis::graph::{Certainty, Graph, Rule};
+use crate::analysis::scene::Subject;
+
+pub fn draw(subject: &Subject, graph: &mut Graph) {
+    for stream in subject.streams() {
+        for pair in stream.ops.windows(2) {
+            let [earlier, later] = [0, 1].map(|index| subject.op_node(stream, &pair[index]));
+            graph.add(later, earlier, Rule::StreamOrder, Certainty::Observed);
+        }
+    }
+    for call in &subject.calls {
+        let waits = matches!(call.call, Call::StreamSynchronize | Call::StreamQuery)
+            || subject.awaits_own_work(call);
+        if let Some(last) = call.op.filter(|_| waits).and_then(|op| subject.unfinished(op)) {
+            graph.add(subject.thread_node(call.tid), last, Rule::Stream, Certainty::Observed);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A snapshot as the rules read it, and the nodes of its wait-for graph.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::abi::Role;
+use crate::evidence::{CallSpan, HostMemory, Limits, Op, OpId, ProcessState, Stream, Thread};
+
+/// Something that can wait, or be waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Node {
+    /// An index into [`Scene::processes`].
+    pub process: usize,
+    pub part: Part,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    Thread(u32),
+    Op(OpId),
+    Gil,
+    /// The driver's lock, as this thread holds it.
+    DriverLock(u32),
+}
+
+pub struct Scene<'a> {
+    /// By rank and process id, so that their order in the evidence does not matter.
+    pub processes: Vec<Subject<'a>>,
+    pub limits: Limits,
+}
+
+/// One process of a scene.
+pub struct Subject<'a> {
+    pub index: usize,
+    pub state: &'a ProcessState,
+    threads: HashMap<u32, &'a Thread>,
+    /// The calls that have lasted long enough to be waits, oldest first.
+    pub calls: Vec<&'a CallSpan>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn of(states: &'a [ProcessState], limits: Limits) -> Self {
+        let mut states: Vec<_> = states.iter().collect();
+        states.sort_by_key(|state| (state.rank, state.pid));
+        let shortest = limits.threshold.min(limits.hang / 2);
+        let subject = |(index, state): (usize, &'a ProcessState)| {
+            let calls = state.threads.iter().filter_map(|thread| thread.call.as_ref());
+            let mut calls: Vec<_> = calls.filter(|call| call.time >= shortest).collect();
+            calls.sort_by_key(|call| (call.began_ns, call.tid));
+            Subject {
+                index,
+                state,
+                threads: state.threads.iter().map(|it| (it.tid, it)).collect(),
+                calls,
+            }
+        };
+        Self { processes: states.into_iter().enumerate().map(subject).collect(), limits }
+    }
+
+    pub fn state(&self, node: Node) -> &'a ProcessState {
+        self.processes[node.process].state
+    }
+
+    pub fn thread(&self, node: Node) -> Option<&'a Thread> {
+        let Part::Thread(tid) = node.part else { return None };
+        self.processes[node.process].thread(tid)
+    }
+
+    pub fn op(&self, node: Node) -> Option<(&'a Stream, &'a Op)> {
+        let Part::Op(id) = node.part else { return None };
+        let stream = self.state(node).work.stream(id.stream)?;
+        Some((stream, stream.up_to(id.position)?))
+    }
+
+    /// Whether something that has lasted this long has as good as reached the hang timeout. It may
+    /// have begun a moment after the wait for it did.
+    pub fn is_overdue(&self, time: Duration) -> bool {
+        time >= self.limits.hang - self.limits.hang / 10
+    }
+}
+
+impl<'a> Subject<'a> {
+    pub fn thread(&self, tid: u32) -> Option<&'a Thread> {
+        self.threads.get(&tid).copied()
+    }
+
+    pub fn node(&self, part: Part) -> Node {
+        Node { process: self.index, part }
+    }
+
+    pub fn thread_node(&self, tid: u32) -> Node {
+        self.node(Part::Thread(tid))
+    }
+
+    pub fn op_node(&self, stream: &Stream, op: &Op) -> Node {
+        self.node(Part::Op(stream.id_of(op)))
+    }
+
+    /// The last unfinished operation at or before `id`. None if all that has finished.
+    pub fn unfinished(&self, id: OpId) -> Option<Node> {
+        let stream = self.state.work.stream(id.stream)?;
+        Some(self.op_node(stream, stream.up_to(id.position)?))
+    }
+
+    pub fn streams(&self) -> impl Iterator<Item = &'a Stream> + Clone + use<'a> {
+        self.state.work.streams.iter()
+    }
+
+    pub fn ops(&self) -> impl Iterator<Item = (&'a Stream, &'a Op)> + use<'a> {
+        self.streams().flat_map(|stream| stream.ops.iter().map(move |op| (stream, op)))
+    }
+
+    /// Whether a call returns only once the operation that it queues has finished.
+    pub fn awaits_own_work(&self, call: &CallSpan) -> bool {
+        match call.call.role() {
+            Role::Copy => true,
+            Role::CopyAsync => call.host_memory == Some(HostMemory::Pageable),
+            Role::Launch => self.state.launches_block,
+            _ => false,
+        }
+    }
+
+    /// Whether an operation has not reached the GPU, since the call that queues it has not returned.
+    pub fn is_being_queued(&self, id: OpId) -> bool {
+        self.calls.iter().any(|call| {
+            call.op == Some(id) && call.call.role().queues_work() && !self.awaits_own_work(call)
+        })
+    }
+}

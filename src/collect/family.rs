@@ -1,0 +1,137 @@
+//! The processes below this one, and which of them use CUDA where the shim cannot follow.
+
+use std::collections::{BTreeMap, HashSet};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::helpers::{Helpers, Pending};
+use crate::evidence::UnseenProcess;
+use crate::inspect::{Answer, Question};
+use crate::system::procfs::{self, Stat};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+/// Scanning `/proc` takes no more of a processor than one part in this many.
+const SCAN_SHARE: u32 = 100;
+/// A process is looked into less and less often as it ages, but at least this often.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MOST_SURVEYS: usize = 16;
+const MOST_UNSEEN: usize = 64;
+
+pub struct Family {
+    members: BTreeMap<u32, Member>,
+    strangers: HashSet<u32>,
+    newest_id: Option<u32>,
+    next_scan: Instant,
+    pub unseen: Vec<UnseenProcess>,
+}
+
+struct Member {
+    born: Instant,
+    /// None once there is nothing more to learn.
+    next_survey: Option<Instant>,
+    survey: Option<Pending>,
+}
+
+impl Family {
+    /// Call it before the program starts: every process that exists by then is a stranger.
+    pub fn new() -> Self {
+        Self {
+            members: BTreeMap::new(),
+            strangers: procfs::processes().into_iter().collect(),
+            newest_id: None,
+            next_scan: Instant::now(),
+            unseen: Vec::new(),
+        }
+    }
+
+    pub fn disown(&mut self, pid: u32) {
+        self.members.remove(&pid);
+        self.strangers.insert(pid);
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.members.keys().copied()
+    }
+
+    /// `is_recorded` says whether the shim records a process's calls.
+    pub fn tick(&mut self, helpers: &Helpers, may_ask: bool, is_recorded: impl Fn(u32) -> bool) {
+        let now = Instant::now();
+        if now >= self.next_scan {
+            let newest_id = procfs::newest_id();
+            if std::mem::replace(&mut self.newest_id, newest_id) != newest_id || newest_id.is_none()
+            {
+                self.scan(helpers);
+            }
+            self.next_scan =
+                now + (now.elapsed() * SCAN_SHARE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        }
+        let mut asked = self.members.values().filter(|member| member.survey.is_some()).count();
+        for (&pid, member) in &mut self.members {
+            match member.survey.as_ref().map(Pending::poll) {
+                Some(Poll::Pending) => {}
+                Some(Poll::Ready(answer)) => {
+                    member.survey = None;
+                    // A process that has the shim can load the driver and never call it.
+                    if let Some(Answer::Survey(survey)) = answer
+                        && survey.records.is_empty()
+                        && !is_recorded(pid)
+                        && if survey.has_shim {
+                            survey.has_started_driver
+                        } else {
+                            survey.has_driver
+                        }
+                    {
+                        member.next_survey = None;
+                        let unseen = UnseenProcess {
+                            pid,
+                            command: survey.command,
+                            has_shim: survey.has_shim,
+                        };
+                        self.unseen.extend((self.unseen.len() < MOST_UNSEEN).then_some(unseen));
+                    }
+                }
+                None if may_ask
+                    && asked < MOST_SURVEYS
+                    && member.next_survey.is_some_and(|next| next <= now) =>
+                {
+                    let pause = ((now - member.born) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                    member.next_survey = Some(now + pause);
+                    if !is_recorded(pid) {
+                        member.survey = Some(helpers.ask(pid, Question::Survey));
+                        asked += 1;
+                    }
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// Brings the members up to date.
+    pub fn scan(&mut self, helpers: &Helpers) {
+        let all: HashSet<u32> = procfs::processes().into_iter().collect();
+        self.strangers.retain(|pid| all.contains(pid));
+        self.members.retain(|pid, member| all.contains(pid) || member.survey.is_some());
+        self.strangers.extend(helpers.pids());
+        let is_new = |pid: &u32| !self.strangers.contains(pid) && !self.members.contains_key(pid);
+        let parent = |pid| Some((pid, Stat::of(pid)?.parent));
+        let mut new: Vec<_> = all.into_iter().filter(is_new).filter_map(parent).collect();
+        let own = std::process::id();
+        while let Some(index) =
+            new.iter().position(|it| it.1 == own || self.members.contains_key(&it.1))
+        {
+            let born = Instant::now();
+            self.members.insert(
+                new.swap_remove(index).0,
+                Member { born, next_survey: Some(born), survey: None },
+            );
+        }
+        // One whose parent has just ended is looked at again, once it has a new one.
+        let has_known_parent = |it: &&(u32, u32)| it.1 == 0 || self.strangers.contains(&it.1);
+        let strangers: Vec<_> = new.iter().filter(has_known_parent).map(|it| it.0).collect();
+        self.strangers.extend(strangers);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.members.values().all(|member| member.survey.is_none())
+    }
+}

@@ -1,0 +1,210 @@
+//! What a process has done: its failed and slow calls, folded by call site.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem::{Discriminant, discriminant};
+use std::time::Duration;
+
+use super::captures::Captures;
+use super::ledger::Ledger;
+use crate::abi::{Call, Code, Role, clock};
+use crate::evidence::{
+    CallSpan, Facts, HostMemory, Incident, Pointer, Process, StackId, Times, Wait, WaitKind,
+};
+
+/// An incident is complete once the other threads have had this long to record their part in it.
+const SETTLE: Duration = Duration::from_millis(300);
+/// Calls that return within this long of each other returned together.
+const TOGETHER: Duration = Duration::from_millis(100);
+const MOST_UNSETTLED: usize = 512;
+const MOST_SLOW_CALLS: usize = 1024;
+const MOST_COMPANIONS: usize = 16;
+const MOST_SLOW_SITES: usize = 512;
+const MOST_SITES: usize = 4096;
+
+#[derive(Default)]
+pub struct History {
+    pub ledger: Ledger,
+    captures: Captures,
+    /// The first call that returned a device error.
+    pub fault: Option<CallSpan>,
+    pub slow_calls: VecDeque<Wait>,
+    unsettled: VecDeque<(Unsettled, CallSpan)>,
+    /// Where each kind of incident is in the process's list.
+    indices: HashMap<Key, usize>,
+    /// The sites that incidents have come to refer to.
+    pub new_sites: Vec<StackId>,
+}
+
+enum Unsettled {
+    Slow,
+    CaptureError,
+}
+
+/// Incidents are folded if they agree in all that their findings depend on.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    call: (Call, Option<StackId>, Code),
+    facts: Discriminant<Facts>,
+    pointer: Option<Discriminant<Pointer>>,
+    others: Vec<(Call, Option<StackId>)>,
+    host_memory: Option<HostMemory>,
+    traits: [bool; 3],
+}
+
+impl History {
+    /// Follows a call that has returned. `extra` is that of its event.
+    pub fn follow(&mut self, call: &CallSpan, extra: u64, process: &mut Process) {
+        match call.call.role() {
+            Role::EndCapture => self.capture_ended(call, process),
+            _ if call.code != Code::SUCCESS => {}
+            Role::Allocate => self.ledger.allocated(call, extra),
+            Role::Free => self.ledger.freed(call),
+            Role::BeginCapture => self.captures.began(call, extra),
+            Role::CreateContext | Role::RetainContext | Role::EndContext => {
+                self.ledger.context_call(call, extra as u32, &mut process.contexts);
+                let repeated =
+                    process.contexts.iter().filter(|contexts| contexts.creating.count > 1);
+                self.new_sites.extend(repeated.filter_map(|contexts| contexts.example.stack));
+            }
+            _ => {}
+        }
+    }
+
+    fn capture_ended(&mut self, end: &CallSpan, process: &mut Process) {
+        let Some(ended) = self.captures.ended(end) else { return };
+        for incident in &mut process.incidents {
+            if let Facts::CaptureError { captures, .. } = &mut incident.facts {
+                let own =
+                    captures.iter_mut().filter(|capture| capture.begin.id() == ended.begin.id());
+                own.for_each(|capture| capture.result = ended.result);
+            }
+        }
+    }
+
+    /// Takes any failure but a device fault. `is_whole` is whether no event has been dropped.
+    pub fn failed(&mut self, call: &CallSpan, is_whole: bool, process: &mut Process) {
+        self.new_sites.extend(call.stack);
+        match call.code {
+            Code::NOT_INITIALIZED => self.add(Facts::AfterFork, call.clone(), process),
+            code if code.is_capture_error() => {
+                if code != Code::STREAM_CAPTURE_INVALIDATED {
+                    self.captures.refused(call);
+                }
+                self.defer(Unsettled::CaptureError, call.clone(), process);
+            }
+            // Freeing null frees nothing, and is the usual way to wake the runtime.
+            _ if call.object == 0 => {}
+            _ => self.add(
+                Facts::FailedFree(self.ledger.explain(call, is_whole)),
+                call.clone(),
+                process,
+            ),
+        }
+    }
+
+    pub fn slow(&mut self, wait: Wait, process: &mut Process) {
+        if self.slow_calls.len() >= MOST_SLOW_CALLS {
+            self.slow_calls.pop_front();
+        }
+        self.slow_calls.push_back(wait.clone());
+        if wait.kind == WaitKind::Call {
+            // The program's files are opened now, while they are still there.
+            self.new_sites.extend(wait.span.stack.filter(|_| self.indices.len() < MOST_SLOW_SITES));
+            self.defer(Unsettled::Slow, wait.span, process);
+        }
+    }
+
+    fn defer(&mut self, unsettled: Unsettled, call: CallSpan, process: &mut Process) {
+        self.unsettled.push_back((unsettled, call));
+        if self.unsettled.len() > MOST_UNSETTLED {
+            self.settle_oldest(process);
+        }
+    }
+
+    /// Completes the incidents about which all is known, given what is still in flight.
+    pub fn settle(&mut self, now_ns: u64, waits: &[Wait], process: &mut Process) {
+        while let Some((_, call)) = self.unsettled.front() {
+            let ended_ns = call.ended_ns.unwrap_or(call.began_ns);
+            let overlaps =
+                |wait: &Wait| wait.kind == WaitKind::Call && wait.span.began_ns < ended_ns;
+            if clock::between(ended_ns, now_ns)
+                < if waits.iter().any(overlaps) { 4 * SETTLE } else { SETTLE }
+            {
+                return;
+            }
+            self.settle_oldest(process);
+        }
+    }
+
+    fn settle_oldest(&mut self, process: &mut Process) {
+        let Some((unsettled, call)) = self.unsettled.pop_front() else { return };
+        let facts = match unsettled {
+            Unsettled::CaptureError => self.captures.facts(&call),
+            Unsettled::Slow => {
+                let calls = self.slow_calls.iter().filter(|wait| wait.kind == WaitKind::Call);
+                let mut others: Vec<_> =
+                    calls.map(|wait| &wait.span).filter(|it| ended_with(it, &call)).collect();
+                others.sort_by_key(|other| other.began_ns);
+                Facts::Slow {
+                    ended_with: others.into_iter().take(MOST_COMPANIONS).cloned().collect(),
+                }
+            }
+        };
+        self.add(facts, call, process);
+    }
+
+    pub fn add(&mut self, facts: Facts, call: CallSpan, process: &mut Process) {
+        let is_slow = matches!(facts, Facts::Slow { .. });
+        let incident = Incident { times: Times::once(call.time), call, facts };
+        let key = key(&incident, process.first_work_ns);
+        let new_sites = incident.calls().into_iter().filter_map(|call| call.stack);
+        match self.indices.get(&key).map(|&index| &mut process.incidents[index]) {
+            Some(known) => {
+                known.times.add(incident.times);
+                if is_slow && incident.call.time > known.call.time {
+                    (known.call, known.facts) = (incident.call, incident.facts);
+                }
+            }
+            // Slow calls must leave room for failures.
+            None if is_slow && self.indices.len() >= MOST_SLOW_SITES => process.losses.details += 1,
+            None if self.indices.len() >= MOST_SITES => process.losses.failures += 1,
+            None => {
+                self.new_sites.extend(new_sites);
+                self.indices.insert(key, process.incidents.len());
+                process.incidents.push(incident);
+            }
+        }
+    }
+}
+
+fn ended_with(earlier: &CallSpan, call: &CallSpan) -> bool {
+    let end_together = match (earlier.ended_ns, call.ended_ns) {
+        (Some(one), Some(other)) => {
+            one.abs_diff(other) <= clock::nanos(TOGETHER.min(call.time / 2))
+        }
+        (one, other) => one == other,
+    };
+    earlier.tid != call.tid && earlier.began_ns < call.began_ns && end_together
+}
+
+fn key(incident: &Incident, first_work_ns: Option<u64>) -> Key {
+    let call = &incident.call;
+    let mut others: Vec<_> =
+        incident.calls()[1..].iter().map(|other| (other.call, other.stack)).collect();
+    others.sort();
+    others.dedup();
+    let is_early =
+        first_work_ns.is_none_or(|first| call.ended_ns.is_some_and(|ended| ended < first));
+    let (pointer, traits) = match &incident.facts {
+        Facts::Slow { .. } => (None, [is_early, call.is_first_launch, call.ended_ns.is_none()]),
+        Facts::FailedFree(pointer) => (Some(discriminant(pointer)), [false; 3]),
+        Facts::CaptureError { captures, follows_refusal } => {
+            let is_own = captures.iter().any(|capture| capture.begin.tid == call.tid);
+            let survived = captures.iter().all(|capture| capture.result == Some(Code::SUCCESS));
+            (None, [*follows_refusal, is_own, survived])
+        }
+        _ => (None, [false; 3]),
+    };
+    let (facts, host_memory) = (discriminant(&incident.facts), call.host_memory);
+    Key { call: (call.call, call.stack, call.code), facts, pointer, others, host_memory, traits }
+}

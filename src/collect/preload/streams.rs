@@ -1,0 +1,222 @@
+//! A process's streams: when each last moved, and the work on it that is unfinished.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use rustix::thread::futex;
+
+use super::area::Area;
+use super::graphs::Graphs;
+use super::pauses::Pauses;
+use crate::abi::record::{self, Flags, OpRef, RING, Streams};
+use crate::abi::{Call, Role, clock};
+use crate::evidence::{Kernel, Marks, Op, OpId, Stream, StreamKind, Work};
+use crate::inspect;
+
+/// Which of several streams has finished is worth knowing soon, since a fault would hide it.
+/// Otherwise the driver is asked this often.
+const SLOW_QUERIES: Duration = Duration::from_millis(100);
+const RECENT: Duration = Duration::from_secs(1);
+/// In a longer window, only the first and the last operation from each place are listed.
+const LONGEST_WINDOW: usize = 128;
+
+#[derive(Default)]
+pub struct StreamFollower {
+    seen: HashMap<usize, Seen>,
+    queried_ns: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    /// The positions that had finished and that had been reached, and since when.
+    progress: (u64, u64),
+    progress_ns: u64,
+    last: u64,
+    last_ns: u64,
+}
+
+pub fn op_id(op: OpRef) -> Option<OpId> {
+    Some(OpId { stream: op.slot()? as u32, position: op.position() })
+}
+
+impl StreamFollower {
+    pub fn tick(&mut self, all: &Streams, now_ns: u64) {
+        let (mut unfinished, mut youngest_quiet) = (0, None::<Duration>);
+        for slot in all.active() {
+            let seen = self.seen.entry(slot).or_default();
+            let (progress, last) =
+                ((all.completed(slot), all.reached(slot)), all.slots[slot].queued().0);
+            // An idle stream has made all the progress that it can.
+            if seen.progress != progress || seen.progress.0 >= seen.last {
+                (seen.progress, seen.progress_ns) = (progress, now_ns);
+            }
+            if std::mem::replace(&mut seen.last, last) != last {
+                seen.last_ns = now_ns;
+            }
+            unfinished += usize::from(progress.0 < last);
+            if progress.0 < last && seen.last_ns < now_ns {
+                let quiet = clock::between(seen.last_ns, now_ns);
+                youngest_quiet = Some(youngest_quiet.map_or(quiet, |other| other.min(quiet)));
+            }
+        }
+        let is_due = youngest_quiet.is_some_and(|quiet| {
+            (unfinished > 1 && quiet < RECENT)
+                || clock::between(self.queried_ns, now_ns).min(quiet) >= SLOW_QUERIES
+        });
+        let is_free = all.queries_done.load(Acquire) == all.queries_wanted.load(Relaxed);
+        if is_due && is_free && all.can_query.load(Acquire) != 0 {
+            self.queried_ns = now_ns;
+            all.queries_wanted.fetch_add(1, Release);
+            let _ = futex::wake(&all.queries_wanted, futex::Flags::empty(), 1);
+        }
+    }
+
+    /// For how long a stream has shown no progress.
+    pub fn stalled(&self, stream: u32, now_ns: u64) -> Duration {
+        self.seen
+            .get(&(stream as usize))
+            .map_or(Duration::ZERO, |it| clock::between(it.progress_ns, now_ns))
+    }
+
+    /// The unfinished work. `awaited` are the operations that threads wait for or are queueing.
+    pub fn work(
+        &self,
+        area: &Area,
+        graphs: &Graphs,
+        pauses: &Pauses,
+        awaited: &[OpId],
+        now_ns: u64,
+        marks: Marks,
+    ) -> Work {
+        let all = &area.streams;
+        let logs: Vec<_> = all.active().filter_map(|slot| Log::read(all, slot)).collect();
+        let waits =
+            logs.iter().flat_map(|log| &log.ops).filter(|it| is_call(&it.1, Call::StreamWaitEvent));
+        let awaited: HashSet<_> = waits
+            .filter_map(|it| op_id(OpRef(it.1.extra)))
+            .chain(awaited.iter().copied())
+            .collect();
+        let stream = |log: &Log| {
+            let since_ns = self.seen.get(&log.slot).map_or(now_ns, |seen| seen.progress_ns);
+            Stream { stalled: pauses.awake(since_ns, now_ns), ..log.evidence(area, &awaited) }
+        };
+        let streams: Vec<_> =
+            logs.iter().map(stream).filter(|it| !it.ops.is_empty() || it.has_forgotten).collect();
+        let launched =
+            streams.iter().flat_map(|stream| &stream.ops).filter(|op| op.call == Call::GraphLaunch);
+        let launched: BTreeSet<_> = launched.map(|op| op.object).collect();
+        let slots = all.slots.iter().take(all.used.load(Relaxed) as usize);
+        Work {
+            graphs: launched.into_iter().map(|handle| graphs.evidence(handle, area)).collect(),
+            streams,
+            marks,
+            // Connections are dealt out in turn, so a destroyed stream has had its effect too.
+            stream_count: slots.count().max(all.created.load(Relaxed) as usize) as u32,
+            connections: area.connections.load(Relaxed),
+            has_untracked: all.untracked.load(Relaxed) > 0,
+            has_unmarked: all.unmarked.load(Relaxed) > 0,
+        }
+    }
+}
+
+fn is_call(op: &record::Op, call: Call) -> bool {
+    u32::from(op.call) == call.number()
+}
+
+/// The operations of one stream that are not known to have finished.
+pub struct Log {
+    pub slot: usize,
+    completed: u64,
+    reached: u64,
+    last: u64,
+    pub ops: Vec<(u64, record::Op)>,
+}
+
+impl Log {
+    pub fn read(all: &Streams, slot: usize) -> Option<Self> {
+        let (reached, completed, last) =
+            (all.reached(slot), all.completed(slot), all.slots[slot].queued().0);
+        let positions = (completed + 1).max(last.saturating_sub(RING) + 1)..=last;
+        let ops =
+            positions.filter_map(|position| Some((position, all.read(slot, position)?))).collect();
+        (completed < last).then_some(Self { slot, completed, reached, last, ops })
+    }
+
+    /// The first mark that the GPU has not passed, and that nothing after it can have overtaken.
+    fn unreached_mark(&self) -> Option<u64> {
+        let is_overtaken = |index: usize| {
+            self.ops.get(index + 1).is_some_and(|it| it.1.flags.has(Flags::OVERLAPPED))
+        };
+        let mut marks = self.ops.iter().enumerate().filter(|(_, it)| it.1.flags.has(Flags::MARKED));
+        marks.find(|&(index, it)| it.0 > self.reached && !is_overtaken(index)).map(|(_, it)| it.0)
+    }
+
+    fn evidence(&self, area: &Area, awaited: &HashSet<OpId>) -> Stream {
+        let (stream, id) = (&area.streams.slots[self.slot], self.slot as u32);
+        let unreached_mark = self.unreached_mark();
+        let ops: Vec<_> = self.ops.iter().filter(|it| !it.1.flags.has(Flags::FAILED)).collect();
+        let window =
+            &ops[..ops.partition_point(|it| unreached_mark.is_none_or(|mark| it.0 < mark))];
+
+        // The first operation behind the mark stands for all those that have not started.
+        let mut kept: HashSet<u64> =
+            ops.get(window.len()).into_iter().chain(ops.last()).map(|it| it.0).collect();
+        let place = |op: &record::Op| (op.call, op.site, op.name, op.object);
+        let firsts: HashMap<_, _> = window.iter().rev().map(|it| (place(&it.1), it.0)).collect();
+        let lasts: HashMap<_, _> = window.iter().map(|it| (place(&it.1), it.0)).collect();
+        kept.extend(firsts.into_values().chain(lasts.into_values()));
+        kept.extend(window.iter().filter(|_| window.len() <= LONGEST_WINDOW).map(|it| it.0));
+        let is_wanted = |(position, op): &&(u64, record::Op)| {
+            kept.contains(position)
+                || awaited.contains(&OpId { stream: id, position: *position })
+                || is_call(op, Call::StreamWaitEvent)
+                || Call::from_number(op.call.into())
+                    .is_some_and(|call| call.role() == Role::Callback)
+        };
+        Stream {
+            id,
+            kind: match stream.kind.load(Relaxed) {
+                record::Stream::LEGACY => StreamKind::Legacy,
+                record::Stream::PER_THREAD => StreamKind::PerThread,
+                record::Stream::BLOCKING => StreamKind::Blocking,
+                _ => StreamKind::NonBlocking,
+            },
+            number: Some(stream.number.load(Relaxed)).filter(|&number| number != 0),
+            context: stream.context.load(Relaxed),
+            completed: self.completed,
+            last: self.last,
+            reached_mark: Some(self.reached).filter(|&reached| reached > self.completed),
+            unreached_mark,
+            is_busy: stream.seen_busy.load(Relaxed) == self.last,
+            stalled: Duration::ZERO,
+            has_forgotten: self.last - self.completed > RING,
+            ops: ops
+                .iter()
+                .copied()
+                .filter(is_wanted)
+                .filter_map(|it| op(area, it.0, &it.1))
+                .collect(),
+        }
+    }
+}
+
+fn op(area: &Area, position: u64, op: &record::Op) -> Option<Op> {
+    let call = Call::from_number(op.call.into())?;
+    let kernel = (call.role() == Role::Launch && call != Call::GraphLaunch).then(|| Kernel {
+        name: area.text(op.name).map(|name| inspect::demangle(&name)),
+        grid: [op.grid_x, op.grid_yz[0].into(), op.grid_yz[1].into()],
+        block: op.block.map(u32::from),
+    });
+    Some(Op {
+        position,
+        call,
+        queued_ns: op.queued_ns,
+        stack: (op.site != 0).then_some(op.site),
+        kernel,
+        object: op.object,
+        awaits: op_id(OpRef(op.extra)).filter(|_| call == Call::StreamWaitEvent),
+        value: matches!(call, Call::StreamWaitValue32 | Call::StreamWaitValue64)
+            .then_some(op.extra),
+    })
+}

@@ -1,0 +1,149 @@
+//! A tracked process's part in a snapshot.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Tracker;
+use crate::abi::record::{self, CallEvent, EventKind, Registers};
+use crate::abi::{Call, Code};
+use crate::collect::helpers::Helpers;
+use crate::evidence::{CallRun, ProcessState, StackId, Stall, Thread, WaitKind, Work};
+use crate::inspect::KnownThread;
+use crate::system::procfs::Stat;
+
+const LAST_CALLS: usize = 6;
+
+impl Tracker {
+    /// Whether a state is of this process, and not of an earlier or a later one with its id.
+    pub fn is_pictured_in(&self, state: &ProcessState) -> bool {
+        state.pid == self.process.pid
+            && (self.looked_ns.0..=self.looked_ns.1).contains(&state.now_ns)
+    }
+
+    pub(super) fn work(&self, now_ns: u64) -> Work {
+        let awaited: Vec<_> = self.waits.iter().filter_map(|wait| wait.span.op).collect();
+        self.streams.work(
+            &self.area,
+            &self.graphs,
+            &self.pauses,
+            &awaited,
+            now_ns,
+            self.settings.marks,
+        )
+    }
+
+    fn live_threads(&self) -> impl Iterator<Item = (u32, &record::Thread)> {
+        self.area.used_threads().iter().map(|it| (it.tid.load(Relaxed), it)).filter(|it| it.0 != 0)
+    }
+
+    pub(super) fn known_threads(&self) -> Vec<KnownThread> {
+        let known = |(tid, thread): (u32, &record::Thread)| {
+            let Registers { pc, sp, fp } = thread.caller.read();
+            let is_in_call =
+                self.waits.iter().any(|it| it.kind == WaitKind::Call && it.span.tid == tid);
+            KnownThread {
+                tid,
+                pthread: thread.pthread.load(Relaxed),
+                call: is_in_call.then_some([pc, sp, fp]),
+            }
+        };
+        self.live_threads().map(known).collect()
+    }
+
+    /// All that the record says of the process now. Its stacks come with [`Self::complete`].
+    pub fn describe(&mut self, now_ns: u64, helpers: &Helpers) -> (ProcessState, Vec<KnownThread>) {
+        let thread = |(tid, slot): (u32, &record::Thread)| {
+            let wait = |kind| self.waits.iter().find(|it| it.kind == kind && it.span.tid == tid);
+            let span = |kind| wait(kind).map(|wait| wait.span.clone());
+            let call = span(WaitKind::Call).or_else(|| span(WaitKind::Polling));
+            Thread {
+                tid,
+                name: self.names.get(&tid).cloned(),
+                uses_cuda: true,
+                is_polling: call.is_some() && wait(WaitKind::Call).is_none(),
+                stack: call.as_ref().and_then(|call| call.stack),
+                call,
+                callback: span(WaitKind::Callback),
+                last_calls: last_calls(&Vec::from_iter(
+                    slot.recent().take_while(|it| it.tid == tid),
+                )),
+                ..Thread::default()
+            }
+        };
+        let state = ProcessState {
+            parent: Stat::of(self.process.pid).map(|stat| stat.parent),
+            stalls: self
+                .overdue()
+                .map(|wait| Stall { wait: wait.clone(), has_ended: false })
+                .collect(),
+            threads: self.live_threads().map(thread).collect(),
+            work: self.work(now_ns),
+            ..self.bare_state(now_ns)
+        };
+        self.history.new_sites.extend(sites_of(&state));
+        self.attend(helpers);
+        (state, self.known_threads())
+    }
+
+    fn bare_state(&self, now_ns: u64) -> ProcessState {
+        ProcessState {
+            pid: self.process.pid,
+            rank: self.process.rank,
+            command: self.process.command.clone(),
+            ending: self.process.ending,
+            now_ns,
+            launches_block: self.process.launches_block,
+            ..ProcessState::default()
+        }
+    }
+
+    /// Adds the stacks of the state's call sites, and gives the threads that have left their calls.
+    pub fn complete(&self, state: &mut ProcessState) -> Vec<u32> {
+        for site in sites_of(state) {
+            state.stacks.set(site, self.process.stacks.frames(Some(site)));
+        }
+        let mut moved = Vec::new();
+        for thread in state.threads.iter_mut().filter(|thread| !thread.is_polling) {
+            let Some(id) = thread.call.as_ref().map(|call| call.id()) else { continue };
+            let is_still_in = |(tid, slot): (u32, &record::Thread)| {
+                (tid, slot.call.since_ns()) == (id.0, Some(id.1))
+            };
+            if !self.live_threads().any(is_still_in) {
+                moved.push(thread.tid);
+                thread
+                    .call
+                    .take_if(|_| state.stalls.iter().all(|stall| stall.wait.span.id() != id));
+            }
+        }
+        moved
+    }
+
+    /// The state of a process that has ended with a callback which never ran.
+    pub fn take_lost_callback(&mut self) -> Option<ProcessState> {
+        let stalls = vec![Stall { wait: self.lost_callback.take()?, has_ended: false }];
+        let mut state = ProcessState { stalls, ..self.bare_state(self.looked_ns.1) };
+        self.complete(&mut state);
+        Some(state)
+    }
+}
+
+fn sites_of(state: &ProcessState) -> Vec<StackId> {
+    let spans = state.threads.iter().flat_map(|thread| thread.call.iter().chain(&thread.callback));
+    let spans = spans.chain(state.stalls.iter().map(|stall| &stall.wait.span));
+    let mut sites: Vec<_> =
+        spans.filter_map(|span| span.stack).chain(state.work.stack_ids()).collect();
+    sites.sort_unstable();
+    sites.dedup();
+    sites
+}
+
+fn last_calls(newest_first: &[CallEvent]) -> Vec<CallRun> {
+    let runs = newest_first.chunk_by(|a, b| (a.kind, a.call, a.code) == (b.kind, b.call, b.code));
+    let run = |run: &[CallEvent]| CallRun {
+        call: Call::from_number(run[0].call).filter(|_| run[0].kind != EventKind::CALLBACK),
+        code: Code(run[0].code),
+        count: run.len() as u32,
+    };
+    let mut calls: Vec<_> = runs.take(LAST_CALLS).map(run).collect();
+    calls.reverse();
+    calls
+}

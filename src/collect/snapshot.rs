@@ -1,0 +1,105 @@
+//! A snapshot in the making: the helpers are still reading its processes.
+
+use std::collections::HashMap;
+use std::task::Poll;
+
+use super::helpers::{Helpers, Pending};
+use crate::evidence::{Frame, Origin, ProcessState, Snapshot, StackId, Thread};
+use crate::inspect::{Answer, KnownThread, Question, Survey, ThreadView};
+
+/// Stacks that are read from outside have ids from here on, above those of the shim's call sites.
+const FIRST_STACK: StackId = 1 << 20;
+const NO_ANSWER: &str = "no stack: the process could not be read in time";
+
+#[derive(Default)]
+pub struct Draft {
+    pub snapshot: Snapshot,
+    readings: Vec<Reading>,
+}
+
+enum Reading {
+    Pending(Pending),
+    Done(Option<(Survey, Vec<ThreadView>)>),
+}
+
+impl Draft {
+    /// Adds a process, with all that is known of it without reading it.
+    pub fn add(&mut self, state: ProcessState, known: Vec<KnownThread>, helpers: &Helpers) {
+        self.readings.push(Reading::Pending(helpers.ask(state.pid, Question::Threads(known))));
+        self.snapshot.processes.push(state);
+    }
+
+    /// Takes the answers that have come, and says how many are still missing.
+    pub fn poll(&mut self) -> usize {
+        for reading in &mut self.readings {
+            if let Reading::Pending(pending) = reading
+                && let Poll::Ready(answer) = pending.poll()
+            {
+                *reading = Reading::Done(match answer {
+                    Some(Answer::Threads(survey, threads)) => Some((survey, threads)),
+                    _ => None,
+                });
+            }
+        }
+        self.readings.iter().filter(|reading| matches!(reading, Reading::Pending(_))).count()
+    }
+
+    /// `prepare` gets each process before its stacks are added, with its survey if there is one. It
+    /// gives the threads that have moved since they were described, whose stacks are of no use.
+    pub fn finish(
+        mut self,
+        mut prepare: impl FnMut(&mut ProcessState, Option<&Survey>) -> Vec<u32>,
+    ) -> Snapshot {
+        for (state, reading) in self.snapshot.processes.iter_mut().zip(self.readings) {
+            let Reading::Done(Some((survey, mut threads))) = reading else {
+                prepare(state, None);
+                state
+                    .threads
+                    .iter_mut()
+                    .for_each(|thread| thread.stack_gap = Some(NO_ANSWER.into()));
+                continue;
+            };
+            let moved = prepare(state, Some(&survey));
+            for thread in threads.iter_mut().filter(|thread| moved.contains(&thread.tid)) {
+                *thread = ThreadView {
+                    tid: thread.tid,
+                    name: thread.name.take(),
+                    ..ThreadView::default()
+                };
+            }
+            if state.command.is_empty() {
+                state.command = survey.command;
+            }
+            add_threads(state, threads);
+        }
+        self.snapshot
+    }
+}
+
+fn add_threads(state: &mut ProcessState, views: Vec<ThreadView>) {
+    let mut ids: HashMap<Vec<Frame>, StackId> = HashMap::new();
+    let indices: HashMap<u32, usize> = state.threads.iter().map(|it| it.tid).zip(0..).collect();
+    for view in views {
+        let index = indices.get(&view.tid).copied().unwrap_or_else(|| {
+            state.threads.push(Thread { tid: view.tid, ..Thread::default() });
+            state.threads.len() - 1
+        });
+        let thread = &mut state.threads[index];
+        let is_users = |frame: &Frame| frame.origin == Origin::User && frame.line.is_some();
+        // The call's site stays where it tells more, as it does if Python's frames cannot be read.
+        let has_good_site = state.stacks.frames(thread.stack).any(is_users);
+        if !view.frames.is_empty() && (!has_good_site || view.frames.iter().any(is_users)) {
+            let next = FIRST_STACK + ids.len() as StackId;
+            thread.stack = Some(*ids.entry(view.frames).or_insert_with_key(|frames| {
+                state.stacks.set(next, frames);
+                next
+            }));
+        }
+        thread.name = view.name.or(thread.name.take());
+        thread.holds_gil = view.holds_gil;
+        thread.blocker = view.blocker;
+        // A thread in a polling loop is hardly ever asleep, and its site says all that is needed.
+        thread.stack_gap = view.gap.filter(|_| !thread.is_polling || thread.stack.is_none());
+    }
+    state.threads.sort_by_key(|thread| thread.tid);
+}

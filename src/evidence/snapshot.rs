@@ -1,0 +1,136 @@
+//! A whole job at one moment.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CallSpan, Ending, StackId, Stacks, Work, is_default};
+use crate::abi::{Call, Code};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Snapshot {
+    pub processes: Vec<ProcessState>,
+    /// How many earlier stalls at the same places it stands for, and how long those lasted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeats: super::Times,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ProcessState {
+    pub pid: u32,
+    pub parent: Option<u32>,
+    pub rank: Option<u32>,
+    pub command: String,
+    /// What has become of it by now.
+    pub ending: Ending,
+    /// When the snapshot was taken.
+    pub now_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub launches_block: bool,
+    /// Its waits that had outlasted their timeout.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stalls: Vec<Stall>,
+    pub threads: Vec<Thread>,
+    pub work: Work,
+    pub stacks: Stacks,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: Option<String>,
+    /// Whether it has ever called CUDA, or run a callback.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uses_cuda: bool,
+    /// The driver call that it is in, or the first query of its polling loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallSpan>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_polling: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback: Option<CallSpan>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds_gil: bool,
+    /// What it sleeps on outside the driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocker: Option<Blocker>,
+    pub stack: Option<StackId>,
+    /// Why the stack is missing, or a part of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack_gap: Option<String>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_calls: Vec<CallRun>,
+}
+
+/// Something on the host that a thread sleeps on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Blocker {
+    Gil,
+}
+
+/// Calls in a row that were alike.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallRun {
+    /// Null for a host callback.
+    pub call: Option<Call>,
+    pub code: Code,
+    pub count: u32,
+}
+
+/// Something that a process has not finished.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Wait {
+    pub kind: WaitKind,
+    pub span: CallSpan,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitKind {
+    Call,
+    Callback,
+    Polling,
+    /// A callback is queued, and the process does nothing meanwhile.
+    AwaitingCallback,
+    /// A callback is queued in a context that has failed.
+    LostCallback,
+    /// The process has done nothing since its last callback returned.
+    Silence,
+}
+
+/// A wait that has outlasted its timeout. Its time goes on after the snapshot.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Stall {
+    pub wait: Wait,
+    pub has_ended: bool,
+}
+
+/// Tells a wait from all others of its process.
+pub type WaitId = (WaitKind, u32, u64);
+
+impl Wait {
+    pub fn id(&self) -> WaitId {
+        (self.kind, self.span.tid, self.span.began_ns)
+    }
+}
+
+impl ProcessState {
+    /// How long before the snapshot an instant was.
+    pub fn age(&self, instant_ns: u64) -> Duration {
+        Duration::from_nanos(self.now_ns.saturating_sub(instant_ns))
+    }
+}
+
+impl Snapshot {
+    pub fn stalls(&self) -> impl Iterator<Item = (&ProcessState, &Stall)> {
+        self.processes.iter().flat_map(|process| process.stalls.iter().map(move |it| (process, it)))
+    }
+}

@@ -1,0 +1,173 @@
+//! Streams, and the work on them that is not known to have finished.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{StackId, is_default};
+use crate::abi::Call;
+
+/// An operation, by its stream's `id` and its position there.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub struct OpId {
+    pub stream: u32,
+    pub position: u64,
+}
+
+/// All the unfinished work of one process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Work {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<Stream>,
+    /// The graphs that those streams launch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub graphs: Vec<Graph>,
+    pub marks: Marks,
+    /// How many streams the process has, and how many connections to the device they share.
+    pub stream_count: u32,
+    pub connections: u32,
+    /// Whether some work was queued that is on none of the streams' logs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_untracked: bool,
+    /// Whether some launches had no mark because none could be placed safely.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_unmarked: bool,
+}
+
+/// How often the GPU was made to report its progress.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Marks {
+    Auto,
+    All,
+    #[default]
+    Off,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Stream {
+    pub id: u32,
+    pub kind: StreamKind,
+    /// Counted from 1 in the order of creation. A default stream has none.
+    pub number: Option<u32>,
+    pub context: u64,
+    /// Every operation up to this position has finished.
+    pub completed: u64,
+    /// The position of the last operation.
+    pub last: u64,
+    /// The GPU has passed the mark before this position, so that operation waits for no other.
+    pub reached_mark: Option<u64>,
+    /// The GPU has not passed the mark before this position, so nothing from there on has started.
+    pub unreached_mark: Option<u64>,
+    /// Whether the driver has just said that the stream is busy.
+    pub is_busy: bool,
+    /// For how long it has shown no progress.
+    pub stalled: Duration,
+    /// Whether its oldest unfinished operations have been forgotten.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_forgotten: bool,
+    /// In order. Repeats and work that has not started are left out, unless something waits for them.
+    pub ops: Vec<Op>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StreamKind {
+    Legacy,
+    PerThread,
+    /// It takes turns with the legacy stream.
+    Blocking,
+    #[default]
+    NonBlocking,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Op {
+    pub position: u64,
+    /// The call that queued it.
+    pub call: Call,
+    pub queued_ns: u64,
+    pub stack: Option<StackId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Kernel>,
+    /// The graph, event, address or host function concerned.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub object: u64,
+    /// For an event wait: the operation that recorded the event, if that was seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<OpId>,
+    /// For a value wait: the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Kernel {
+    /// Demangled.
+    pub name: Option<String>,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Graph {
+    pub handle: u64,
+    /// Its kernels, callbacks and waits. Repeats from one place are left out.
+    pub nodes: Vec<GraphNode>,
+    /// Whether it may have others.
+    pub is_partial: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct GraphNode {
+    /// The call that added it.
+    pub call: Call,
+    pub stack: Option<StackId>,
+    pub kernel: Option<String>,
+    /// A callback's function.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub function: u64,
+}
+
+impl Work {
+    pub fn stream(&self, id: u32) -> Option<&Stream> {
+        self.streams.iter().find(|stream| stream.id == id)
+    }
+
+    pub fn graph(&self, op: &Op) -> Option<&Graph> {
+        self.graphs.iter().find(|graph| op.call == Call::GraphLaunch && graph.handle == op.object)
+    }
+
+    /// The stacks that it refers to.
+    pub fn stack_ids(&self) -> impl Iterator<Item = StackId> {
+        let ops = self.streams.iter().flat_map(|stream| &stream.ops).map(|op| op.stack);
+        ops.chain(self.graphs.iter().flat_map(|graph| &graph.nodes).map(|node| node.stack))
+            .flatten()
+    }
+}
+
+impl Stream {
+    /// The last listed operation at or before a position.
+    pub fn up_to(&self, position: u64) -> Option<&Op> {
+        self.ops[..self.ops.partition_point(|op| op.position <= position)].last()
+    }
+
+    /// The last listed operation that was queued before an instant.
+    pub fn before(&self, instant_ns: u64) -> Option<&Op> {
+        self.ops.iter().rfind(|op| op.queued_ns < instant_ns)
+    }
+
+    pub fn id_of(&self, op: &Op) -> OpId {
+        OpId { stream: self.id, position: op.position }
+    }
+
+    /// Whether a mark shows that the operation has not started.
+    pub fn is_behind_mark(&self, op: &Op) -> bool {
+        self.unreached_mark.is_some_and(|mark| op.position >= mark)
+    }
+}

@@ -1,0 +1,150 @@
+//! Reading one process from outside: its threads, their stacks, and the names at its addresses.
+//!
+//! Any of this can block for as long as the process does, or crash on a file that is being
+//! replaced. So it runs only in helper processes, which the supervisor can kill.
+
+mod files;
+mod interleave;
+mod python;
+mod registers;
+mod space;
+mod symbols;
+mod threads;
+mod unwind;
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::{Blocker, Frame};
+use files::Files;
+pub use files::ModuleFile;
+use python::Python;
+use space::Space;
+pub use symbols::{demangle, pass_over_kernel_stubs};
+
+/// The first argument that makes this program a helper.
+pub const ARGUMENT: &str = "__inspect";
+const MOST_INTERPRETERS: usize = 128;
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub pid: u32,
+    pub question: Question,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Question {
+    /// What the process is, and what it has mapped.
+    Survey,
+    /// The names that Python has for these threads.
+    Names(Vec<KnownThread>),
+    /// The frames at these addresses. The process may be gone by now.
+    Symbols(Vec<(ModuleFile, Vec<u64>)>),
+    /// Every thread's state.
+    Threads(Vec<KnownThread>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Survey(Survey),
+    Names(Vec<(u32, String)>),
+    /// For each address of each file, innermost first.
+    Symbols(Vec<Vec<Vec<Frame>>>),
+    Threads(Survey, Vec<ThreadView>),
+}
+
+/// What the shim has recorded about a thread.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct KnownThread {
+    pub tid: u32,
+    pub pthread: u64,
+    /// The return address, stack pointer and frame pointer of the driver call that it is in.
+    pub call: Option<[u64; 3]>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Survey {
+    pub command: String,
+    /// Whether its mappings could be read. If not, the rest says nothing.
+    pub is_readable: bool,
+    pub has_driver: bool,
+    /// Whether the driver has started its threads, which it does in `cuInit`.
+    pub has_started_driver: bool,
+    pub has_shim: bool,
+    /// The names of the records that it has mapped.
+    pub records: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ThreadView {
+    pub tid: u32,
+    pub name: Option<String>,
+    pub holds_gil: bool,
+    pub blocker: Option<Blocker>,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// Why the frames are missing, or some of them.
+    pub gap: Option<String>,
+}
+
+/// What a helper keeps from one request to the next.
+#[derive(Default)]
+struct Inspector {
+    files: Files,
+    /// By process id and the executable's first address, which an `exec` changes.
+    interpreters: HashMap<(u32, u64), Python>,
+}
+
+/// The helper: it answers each line of standard input with one of standard output.
+pub fn serve() -> anyhow::Result<()> {
+    let mut inspector = Inspector::default();
+    for line in io::stdin().lock().lines() {
+        let mut answer = serde_json::to_vec(&inspector.answer(serde_json::from_str(&line?)?))?;
+        answer.push(b'\n');
+        io::stdout().write_all(&answer)?;
+    }
+    Ok(())
+}
+
+impl Inspector {
+    fn answer(&mut self, Request { pid, question }: Request) -> Answer {
+        if self.interpreters.len() > MOST_INTERPRETERS {
+            self.interpreters.clear();
+        }
+        let mut python = |space: &Space| {
+            self.interpreters.entry((pid, space.first_address())).or_default().threads(space)
+        };
+        match question {
+            Question::Survey => Answer::Survey(Space::of(pid).survey()),
+            Question::Names(known) => {
+                let threads = python(&Space::of(pid)).unwrap_or_default();
+                let name_of = |known: &KnownThread| {
+                    let thread = threads.iter().find(|thread| thread.pthread == known.pthread)?;
+                    Some((known.tid, thread.name.clone()?))
+                };
+                Answer::Names(known.iter().filter_map(name_of).collect())
+            }
+            Question::Symbols(modules) => {
+                // Every file is opened first, since the process may end at any moment.
+                let task = space::live_task(pid);
+                let binaries: Vec<_> =
+                    modules.iter().map(|it| self.files.open(task, &it.0)).collect();
+                let each = modules.iter().zip(binaries).map(|((module, addresses), binary)| {
+                    let at = |&address| symbols::frames(&module.path, binary.as_deref(), address);
+                    addresses.iter().map(at).collect()
+                });
+                Answer::Symbols(each.collect())
+            }
+            Question::Threads(known) => {
+                let space = Space::of(pid);
+                let python = python(&space);
+                Answer::Threads(
+                    space.survey(),
+                    threads::read(&space, &known, python, &mut self.files),
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The function, file and line at an address, and whose code that is.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::os::fd::AsRawFd;
+
+use addr2line::Loader;
+use object::{Object, ObjectSymbol, SymbolKind};
+
+use super::files::Binary;
+use crate::abi::SHIM_NAME;
+use crate::abi::installed::is_interpreter;
+use crate::evidence::{Frame, Origin};
+
+/// The CUDA runtime is often linked into the program itself.
+const RUNTIME_PREFIXES: [&str; 4] = ["cuda", "__cuda", "libcudart", "__device_stub"];
+/// nvcc's glue between `<<<>>>` and the runtime. Its caller is the kernel's host function.
+const LAUNCH_STUBS: [&str; 2] = ["__device_stub__", "__wrapper__device_stub_"];
+
+/// A function, and the file and line within it.
+type Place = (Option<String>, Option<String>, Option<u32>);
+
+#[derive(Default)]
+pub struct Table {
+    /// Each function's start and size, and where its name lies in the file.
+    functions: Vec<(u64, u64, usize, usize)>,
+    lines: Option<Loader>,
+    known: RefCell<HashMap<u64, Vec<Place>>>,
+}
+
+impl Table {
+    fn of(path: &str, binary: &Binary) -> Option<Self> {
+        let elf = object::File::parse(&*binary.bytes).ok()?;
+        let functions = elf.symbols().chain(elf.dynamic_symbols()).filter_map(|symbol| {
+            (symbol.kind() == SymbolKind::Text && symbol.size() > 0).then_some(())?;
+            let name = symbol.name_bytes().ok()?;
+            let offset = (name.as_ptr() as usize).checked_sub(binary.bytes.as_ptr() as usize)?;
+            Some((symbol.address(), symbol.size(), offset, name.len()))
+        });
+        let mut functions: Vec<_> = functions.collect();
+        functions.sort_unstable();
+        // The interpreter's lines are never shown, and there are a great many.
+        let wants_lines = elf.has_debug_symbols() && !is_interpreter(path);
+        let opened = format!("/proc/self/fd/{}", binary.file.as_raw_fd());
+        let lines = wants_lines.then(|| Loader::new(opened).ok()).flatten();
+        Some(Self { functions, lines, known: RefCell::default() })
+    }
+
+    /// The nearest symbol is the wrong one in a stripped library, so the address must lie within it.
+    fn function_at(&self, binary: &Binary, address: u64) -> Option<String> {
+        let below = self.functions.partition_point(|function| function.0 <= address);
+        let &(.., offset, length) =
+            self.functions[..below].last().filter(|it| address - it.0 < it.1)?;
+        Some(demangle(&String::from_utf8_lossy(binary.bytes.get(offset..offset + length)?)))
+    }
+
+    /// Innermost first: several where functions were inlined.
+    fn places(&self, binary: &Binary, address: u64) -> Vec<Place> {
+        let mut places = Vec::new();
+        if let Some(mut inlined) =
+            self.lines.as_ref().and_then(|lines| lines.find_frames(address).ok())
+        {
+            while let Ok(Some(found)) = inlined.next() {
+                let function = found.function.as_ref().and_then(|name| name.raw_name().ok());
+                let function = function
+                    .map(|name| demangle(&name))
+                    .or_else(|| self.function_at(binary, address));
+                let (file, line) = found.location.map(|at| (at.file, at.line)).unwrap_or_default();
+                places.push((function, file.map(Into::into), line));
+            }
+        }
+        if places.is_empty() {
+            places.push((self.function_at(binary, address), None, None));
+        }
+        places
+    }
+}
+
+pub fn demangle(name: &str) -> String {
+    // A plain C name such as `f` would pass for a mangled C++ type.
+    if name.starts_with('_') {
+        addr2line::demangle_auto(name.into(), None).into_owned()
+    } else {
+        name.into()
+    }
+}
+
+/// The frames at an address in a module, innermost first. The shim has none.
+pub fn frames(module: &str, binary: Option<&Binary>, address: u64) -> Vec<Frame> {
+    let unnamed = Frame::unnamed(module.into(), address);
+    if module.ends_with(SHIM_NAME) {
+        return Vec::new();
+    }
+    let Some(binary) = binary else { return vec![unnamed] };
+    let table = binary.table.get_or_init(|| Table::of(module, binary).unwrap_or_default());
+    let mut known = table.known.borrow_mut();
+    let places = known.entry(address).or_insert_with(|| table.places(binary, address));
+    let frame = |(function, file, line): Place| {
+        let origin = origin(module, function.as_deref(), file.as_deref());
+        Frame { origin, function, file, line, ..unnamed.clone() }
+    };
+    places.iter().cloned().map(frame).collect()
+}
+
+fn origin(module: &str, function: Option<&str>, file: Option<&str>) -> Origin {
+    if is_interpreter(module) {
+        return Origin::Interpreter;
+    }
+    let is_runtime = match (file, function) {
+        (_, Some(function)) if is_launch_stub(function) => true,
+        (Some(file), _) => {
+            Origin::of(file) == Origin::Library
+                || ["/include/cuda_", "/include/crt/"].iter().any(|part| file.contains(part))
+        }
+        (None, Some(function)) => {
+            function == "_start" || RUNTIME_PREFIXES.iter().any(|start| function.starts_with(start))
+        }
+        (None, None) => true,
+    };
+    if is_runtime { Origin::Library } else { Origin::of(module) }
+}
+
+fn is_launch_stub(function: &str) -> bool {
+    LAUNCH_STUBS.iter().any(|stub| function.contains(stub))
+}
+
+/// For `<<<>>>`, nvcc makes a host function with the kernel's name and the line of its definition.
+/// That is no place of the user's: the launch is in its caller.
+pub fn pass_over_kernel_stubs(frames: &mut [Frame]) {
+    let is_stub = |frame: &Frame| frame.function.as_deref().is_some_and(is_launch_stub);
+    let Some(last) = frames.iter().rposition(is_stub) else { return };
+    let (stub, rest) = frames[last..].split_first_mut().expect("the stub is there");
+    // An optimized build may have jumped from that function to the stub, and left no frame of it.
+    let is_the_kernels = |frame: &&mut Frame| {
+        let name = frame.function.as_deref().map(crate::evidence::without_parameters);
+        let name = name.as_deref().and_then(|name| name.rsplit("::").next()?.split('<').next());
+        let stub = stub.function.as_deref().unwrap_or_default();
+        name.is_some_and(|name| {
+            stub.contains(&format!("{}{name}", name.len()))
+                || stub.split(['<', '(']).any(|part| {
+                    part.ends_with(&format!("stub_{name}"))
+                        || part.ends_with(&format!("stub__{name}"))
+                })
+        })
+    };
+    if let Some(host_function) = rest.first_mut().filter(is_the_kernels) {
+        host_function.origin = Origin::Library;
+    }
+}

@@ -1,0 +1,101 @@
+//! The cause of a finding, and the links by which a wait leads to it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::Frame;
+
+/// What a finding comes down to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Root {
+    pub what: What,
+    /// A kernel's demangled name, a call, a thread or a lock.
+    pub name: Option<String>,
+    /// The program's line that launched it, holds it or is stuck in it.
+    pub location: Option<Frame>,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    /// Whether the evidence leaves no other candidate.
+    pub exact: bool,
+    /// What it may be, oldest first. For a graph, these are its nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<Root>,
+    /// For a cycle: all that takes part in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Root>,
+    /// How many launches from this line it stands for.
+    pub count: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grid: Option<[u32; 3]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<[u32; 3]>,
+}
+
+/// One step of a wait.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Link {
+    pub what: What,
+    pub name: Option<String>,
+    pub location: Option<Frame>,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    /// The step in words. It goes on from the text of the link before.
+    pub text: String,
+    /// Whether the step was inferred, and not observed.
+    pub inferred: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum What {
+    Kernel,
+    Graph,
+    Copy,
+    ValueWait,
+    EventWait,
+    /// Other work on a stream, or candidates of several kinds.
+    Operation,
+    Stream,
+    Event,
+    Queue,
+    Call,
+    Callback,
+    Thread,
+    Lock,
+    Cycle,
+}
+
+impl Root {
+    pub fn new(what: What, pid: u32, rank: Option<u32>) -> Self {
+        Self {
+            what,
+            name: None,
+            location: None,
+            pid,
+            rank,
+            exact: true,
+            candidates: Vec::new(),
+            members: Vec::new(),
+            count: 1,
+            tid: None,
+            stream: None,
+            grid: None,
+            block: None,
+        }
+    }
+}
+
+impl What {
+    pub fn is_on_device(self) -> bool {
+        self.runs() || matches!(self, Self::ValueWait | Self::EventWait)
+    }
+
+    /// Whether it is work that the GPU runs.
+    pub fn runs(self) -> bool {
+        matches!(self, Self::Kernel | Self::Graph | Self::Copy | Self::Operation)
+    }
+}

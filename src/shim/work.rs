@@ -1,0 +1,118 @@
+//! Calls that queue work: each becomes an operation in its stream's log.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::record::{Flags, Op, OpRef};
+use crate::abi::{Call, Role};
+use crate::call::Passage;
+use crate::sites::Depth;
+use crate::{callback, captures, copies, kernels, marks};
+
+/// What the shim must know of a call before it is made, beyond its operation.
+pub struct Plan {
+    pub depth: Depth,
+    pub may_be_marked: bool,
+    /// Whether its return shows that the operation has finished.
+    pub completes: bool,
+}
+
+/// Makes the call.
+#[inline(always)]
+pub fn run(passage: &mut Passage) {
+    let (process, call, arguments) = (passage.slots.process, passage.call, passage.arguments);
+    let all = &process.streams;
+    on_work(passage);
+    let mut op = Op {
+        queued_ns: passage.event.began_ns,
+        tid: passage.event.tid,
+        call: call.number() as u16,
+        ..Op::default()
+    };
+    let mut plan = Plan { depth: Depth::Quick, may_be_marked: false, completes: false };
+    match call.role() {
+        Role::Launch => kernels::describe(passage, &mut op, &mut plan),
+        Role::Copy | Role::CopyAsync => copies::describe(passage, &mut plan),
+        Role::Callback => (op.object, op.extra) = (arguments[1], arguments[2]),
+        _ if call.records_event() => op.object = arguments[0],
+        _ if call == Call::StreamWaitEvent => {
+            (op.object, op.extra) = (arguments[1], all.events.get(arguments[1]).unwrap_or(0));
+        }
+        _ if call == Call::StreamWaitValue32 => {
+            (op.object, op.extra) = (arguments[1], arguments.int(2).into())
+        }
+        _ if call == Call::StreamWaitValue64 => {
+            (op.object, op.extra) = (arguments[1], arguments[2])
+        }
+        _ => {}
+    }
+    passage.note_site(plan.depth);
+    (op.site, op.name, passage.event.object) = (passage.event.site, passage.event.name, op.object);
+
+    let handle = passage.stream_handle();
+    if let Some(capture) = handle.and_then(captures::of_stream) {
+        captures::add_node(passage, capture);
+        return;
+    }
+    let Some((handle, slot)) = handle.and_then(|handle| Some((handle, passage.slot(handle)?)))
+    else {
+        run_untracked(passage);
+        return;
+    };
+
+    let stream = &all.slots[slot];
+    let (position, is_alone) = stream.begin_queueing();
+    let (word, bit) = (&all.active[slot / 64], 1 << (slot % 64));
+    if word.load(Relaxed) & bit == 0 {
+        word.fetch_or(bit, Relaxed);
+    }
+    passage.event.op = OpRef::new(slot, position);
+    passage.event.extra = position.saturating_sub(all.completed(slot) + 1);
+    op.flags = passage.event.flags;
+    if !is_alone {
+        op.flags.set(Flags::OVERLAPPED);
+    }
+    all.write(slot, position, &op);
+    if plan.may_be_marked && is_alone && marks::place(passage, handle, slot, position) {
+        op.flags.set(Flags::MARKED);
+        all.write(slot, position, &op);
+    }
+    passage.invoke_with(callback::second_argument(passage, Some(slot)));
+
+    if !passage.succeeded() {
+        op.flags.set(Flags::FAILED);
+        all.write(slot, position, &op);
+    } else if call.records_event() {
+        all.events.set(op.object, passage.event.op.0, |old| all.has_finished(OpRef(old)));
+    } else if call == Call::StreamWaitEvent {
+        // Only a mark can show when the wait has ended, so the next launch gets one.
+        stream.next_mark_ns.fetch_min(op.queued_ns, Relaxed);
+    } else if plan.completes && is_alone {
+        stream.complete(position);
+    }
+    stream.end_queueing();
+}
+
+#[inline(always)]
+fn on_work(passage: &Passage) {
+    let (local, process, now_ns) = (passage.local, passage.slots.process, passage.event.began_ns);
+    if !local.has_worked.replace(true) {
+        let _ = process.first_work_ns.compare_exchange(0, now_ns, Relaxed, Relaxed);
+    }
+    let (site, returned_ns) = local.last_wait.take();
+    if let Some(site) = process.sites.get(site) {
+        site.idle_ns.fetch_add(now_ns.saturating_sub(returned_ns), Relaxed);
+    }
+}
+
+/// For work on a stream that has no slot, or on all the streams of a context.
+#[cold]
+fn run_untracked(passage: &mut Passage) {
+    let all = &passage.slots.process.streams;
+    all.untracked.fetch_add(1, Relaxed);
+    match passage.call {
+        Call::CtxRecordEvent | Call::GreenCtxRecordEvent => all.events.remove(passage.arguments[1]),
+        call if call.records_event() => all.events.remove(passage.arguments[0]),
+        _ => {}
+    }
+    passage.invoke_with(callback::second_argument(passage, None));
+}
