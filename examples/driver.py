@@ -45,9 +45,14 @@ class Gpu:
         """Each thread must do this first."""
         check(cuda.cuCtxSetCurrent(self.context))
 
+    def launch(self, seconds: float, stream: c_void_p | None = None) -> tuple[object, ...]:
+        """The arguments of cuLaunchKernel for a kernel that runs for this long."""
+        values = (c_uint64 * 3)(self.cell.value or 0, 1, int(seconds * 1e9))
+        pointers = (ctypes.POINTER(c_uint64) * 3)(
+            *(ctypes.pointer(c_uint64.from_buffer(values, 8 * index)) for index in range(3))
+        )
+        return self.kernel, 1, 1, 1, 1, 1, 1, 0, stream or self.stream, pointers, None
+
     def work(self, seconds: float, stream: c_void_p | None = None) -> None:
         """Launches a kernel that runs for this long."""
-        values = [self.cell, c_uint64(1), c_uint64(int(seconds * 1e9))]
-        arguments = (c_void_p * 3)(*map(ctypes.addressof, values))
-        stream = stream or self.stream
-        check(cuda.cuLaunchKernel(self.kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, None))
+        check(cuda.cuLaunchKernel(*self.launch(seconds, stream)))

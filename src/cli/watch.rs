@@ -51,7 +51,7 @@ pub struct WatchArgs {
 enum MarksArg {
     /// Within a small budget: exact when launches are sparse, and otherwise to within 64 launches
     Auto,
-    /// Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=2x, to make room for the marks
+    /// Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=4x, to make room for the marks
     All,
     /// Never: nothing is added to any stream
     Off,

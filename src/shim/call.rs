@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::abi::record::{CallEvent, Flags, Priority};
+use crate::abi::record::{CallEvent, Flags, OpRef, Priority};
 use crate::abi::{Call, Code, Role};
 use crate::arch::Arguments;
 use crate::attach::Slots;
@@ -13,6 +13,8 @@ use crate::sites::{self, Depth};
 use crate::{
     callback, captures, contexts, failure, kernels, lookup, polling, streams, waits, work,
 };
+
+const INTERPROCESS: u32 = 4;
 
 /// One call on its way through the shim.
 pub struct Passage<'a> {
@@ -177,7 +179,7 @@ impl Passage<'_> {
 
     /// Notes what a successful call made or ended. Says whether the supervisor must hear of it.
     fn follow(&mut self) -> bool {
-        let arguments = self.arguments;
+        let (arguments, all) = (self.arguments, &self.slots.process.streams);
         match (self.call, self.call.role()) {
             (Call::MemHostRegister, _) => self.event.extra = arguments[1],
             (Call::MemAllocPitch, _) => {
@@ -190,7 +192,16 @@ impl Passage<'_> {
             (_, Role::Load) => self.event.object = self.result(),
             (_, Role::Unload) => kernels::on_unload(),
             (_, Role::CreateStream) => streams::created(self),
-            (Call::EventDestroy, _) => self.slots.process.streams.events.remove(arguments[0]),
+            // An event that was never recorded is complete, unless another process can record it.
+            (Call::EventCreate, _) if arguments.int(1) & INTERPROCESS == 0 => {
+                all.events
+                    .set(self.result(), OpRef::new(0, 0).0, |old| all.has_finished(OpRef(old)));
+            }
+            (Call::EventDestroy, _) => all.events.remove(arguments[0]),
+            // From now on a graph records the event, where that cannot be followed.
+            (Call::GraphAddEventRecordNode, _) => all.events.remove(arguments[4]),
+            (Call::GraphEventRecordNodeSetEvent, _) => all.events.remove(arguments[1]),
+            (Call::GraphExecEventRecordNodeSetEvent, _) => all.events.remove(arguments[2]),
             (Call::ModuleGetFunction | Call::LibraryGetKernel, _) => {
                 return kernels::looked_up(self);
             }

@@ -43,6 +43,9 @@ functions! {
     pointer_attributes = c"cuPointerGetAttributes"(count: u32, names: &u32, values: &*mut u32, pointer: u64);
     write_value = c"cuStreamWriteValue32_v2"(stream: u64, address: u64, value: u32, flags: u32);
     query = c"cuStreamQuery"(stream: u64);
+    create_event = c"cuEventCreate"(event: &mut u64, flags: u32);
+    record_event = c"cuEventRecord"(event: u64, stream: u64);
+    query_event = c"cuEventQuery"(event: u64);
     capture_info = c"cuStreamGetCaptureInfo"(stream: u64, status: &mut u32, id: &mut u64);
     exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(mode: &mut u32);
     function_name = c"cuFuncGetName"(name: &mut *const c_char, function: u64);

@@ -9,7 +9,7 @@ use crate::abi::{Call, Code};
 use crate::call::Passage;
 use crate::sites::Depth;
 use crate::work::Plan;
-use crate::{driver, native};
+use crate::{driver, end_events, native};
 
 const LONGEST_NAME: usize = 4096;
 /// The attribute that lets a launch overlap its predecessor, which a mark between them would undo.
@@ -53,6 +53,9 @@ pub fn describe(passage: &mut Passage, op: &mut Op, plan: &mut Plan) {
             // SAFETY: the argument points to a configuration.
             let configuration = unsafe { &*(arguments[0] as *const Configuration) };
             plan.may_be_marked = !configuration.may_overlap();
+            if !plan.may_be_marked {
+                end_events::on_overlapping_launch();
+            }
             (arguments[1], configuration.shape)
         }
         Call::GraphLaunch => return op.object = arguments[0],

@@ -23,6 +23,7 @@ mod cfi;
 mod contexts;
 mod copies;
 mod driver;
+mod end_events;
 mod exports;
 mod failure;
 mod getter;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use crate::abi::Code;
 use crate::abi::record::{CONTEXTS, Context, MARKS_ALL, MARKS_OFF, STREAMS, Stream, Streams};
 use crate::call::Passage;
-use crate::{driver, querier, sys};
+use crate::{driver, end_events, querier, sys};
 
 /// There is a mark at least once in this many operations.
 const WINDOW: u64 = 64;
@@ -32,10 +32,16 @@ pub fn read_queue_size() {
     let quarters = match sys::variable(c"CUDA_SCALE_LAUNCH_QUEUES").map(|value| value.to_bytes()) {
         Some(b"0.25x") => 1,
         Some(b"0.5x") => 2,
-        Some(b"2x" | b"4x") if version >= SCALES_QUEUES => 8,
+        Some(b"2x") if version >= SCALES_QUEUES => 8,
+        Some(b"4x") if version >= SCALES_QUEUES => 16,
         _ => 4,
     };
     QUEUE_QUARTERS.store(quarters, Relaxed);
+}
+
+/// Whether the queues hold 950 launches even with a mark before each and an event after it.
+pub fn has_room_for_events() -> bool {
+    QUEUE_QUARTERS.load(Relaxed) >= 12
 }
 
 /// Queues a mark before the launch at `position`, if one is due. Says whether it did.
@@ -58,7 +64,8 @@ fn write(passage: &Passage, handle: u64, slot: usize, position: u64, is_needed: 
     let (all, now_ns) = (&process.streams, passage.event.began_ns);
     let stream = &all.slots[slot];
     // After a wait, the position alone shows how far the stream has come.
-    if !is_needed && (stream.is_complete_to(position - 1) && !has_neighbours(all)) {
+    let is_alone = all.created.load(Relaxed) == 0 && !has_neighbours(all);
+    if !is_needed && is_alone && stream.is_complete_to(position - 1) {
         return false;
     }
     if !is_needed && !take_room(all, slot, position, process.connections.load(Relaxed)) {
@@ -71,7 +78,7 @@ fn write(passage: &Passage, handle: u64, slot: usize, position: u64, is_needed: 
 
     // The mark waits for room in the queue and for the driver's lock, as the launch would have.
     passage.enter();
-    let is_placed = page_for(all, stream, passage.event.context).is_some_and(|(page, address)| {
+    let is_placed = page_for(passage, stream).is_some_and(|(page, address)| {
         if stream.mark_page.swap(page as u32 + 1, Relaxed) != page as u32 + 1 {
             all.marks[page][slot].store(0, Relaxed);
         }
@@ -88,7 +95,7 @@ fn write(passage: &Passage, handle: u64, slot: usize, position: u64, is_needed: 
 }
 
 /// Whether another stream could keep a launch from starting.
-fn has_neighbours(all: &Streams) -> bool {
+pub fn has_neighbours(all: &Streams) -> bool {
     all.active().nth(1).is_some()
 }
 
@@ -117,22 +124,23 @@ fn take_room(all: &Streams, slot: usize, position: u64, connections: u32) -> boo
 ///
 /// A write to a page that is no longer registered would be a device fault. So the driver is asked
 /// each time whether the current context is still the one that registered it.
-fn page_for(all: &Streams, stream: &Stream, current: u64) -> Option<(usize, u64)> {
-    let mut id = 0;
+fn page_for(passage: &Passage, stream: &Stream) -> Option<(usize, u64)> {
+    let (all, current, mut id) = (&passage.slots.process.streams, passage.event.context, 0);
     // SAFETY: a null handle means the current context.
     let has_id = unsafe { driver::context_id(0, &mut id) } == Code::SUCCESS;
     (has_id && current != 0 && stream.context.load(Relaxed) == current).then_some(())?;
     let is_own = |&page: &usize| all.contexts[page].handle.load(Acquire) == current;
     let last = (stream.mark_page.load(Relaxed) as usize).checked_sub(1);
     let page =
-        last.into_iter().chain(0..CONTEXTS).find(is_own).or_else(|| register(all, current, id))?;
+        last.into_iter().chain(0..CONTEXTS).find(is_own).or_else(|| register(passage, id))?;
     let Context { id: known_id, marks, .. } = &all.contexts[page];
     let address = marks.load(Acquire);
     (address != 0 && known_id.load(Relaxed) == id).then_some((page, address))
 }
 
 #[cold]
-fn register(all: &Streams, context: u64, id: u64) -> Option<usize> {
+fn register(passage: &Passage, id: u64) -> Option<usize> {
+    let (all, context) = (&passage.slots.process.streams, passage.event.context);
     let start = NEXT_PAGE.fetch_add(1, Relaxed);
     let page = (start..start + CONTEXTS).map(|page| page % CONTEXTS).find(|&page| {
         all.contexts[page].handle.compare_exchange(0, context, Acquire, Relaxed).is_ok()
@@ -144,6 +152,9 @@ fn register(all: &Streams, context: u64, id: u64) -> Option<usize> {
         driver::register(host, bytes, PORTABLE_AND_MAPPED) == Code::SUCCESS
             && driver::device_address(&mut device, host, 0) == Code::SUCCESS
     });
+    if passage.slots.header.marks.load(Relaxed) == MARKS_ALL {
+        driver::beside_captures(|| end_events::create(&all.contexts[page]));
+    }
     all.contexts[page].id.store(id, Relaxed);
     all.contexts[page].marks.store(if is_mapped == Some(true) { device } else { 0 }, Release);
     Some(page)

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::abi::record::{Stream, Streams};
 use crate::abi::{Code, clock};
-use crate::{captures, driver, sys};
+use crate::{captures, driver, end_events, sys};
 
 /// A query can be stuck behind a full launch queue, so nothing waits for it for longer than this.
 const LONGEST_WAIT_NS: u64 = 1_000_000_000;
@@ -101,29 +101,28 @@ fn ask(all: &Streams, slot: usize, sets_context: bool) {
     let stream = &all.slots[slot];
     let (last, is_settled) = stream.queued();
     let context = stream.context.load(Relaxed);
-    // A per-thread stream can be named only by its thread, and a query breaks a capture.
-    let can_be_named =
-        stream.key.load(Acquire) != 0 && stream.kind.load(Relaxed) != Stream::PER_THREAD;
-    if !is_settled
-        || all.completed(slot) >= last
-        || !can_be_named
-        || context == 0
-        || captures::any()
-    {
+    if !is_settled || all.completed(slot) >= last || context == 0 || captures::any() {
         return;
     }
-    // SAFETY: neither the stream nor its context can be destroyed meanwhile.
+    // A per-thread stream can be named only by its thread, and a destroyed one not at all.
+    let can_be_named =
+        stream.key.load(Acquire) != 0 && stream.kind.load(Relaxed) != Stream::PER_THREAD;
+    // SAFETY: neither the stream nor its context can be destroyed meanwhile. The end of a context
+    // completes its streams, so this one's is still there.
     let code = driver::beside_captures(|| unsafe {
         if sets_context && driver::set_context(context) != Code::SUCCESS {
-            return Code::INVALID_CONTEXT;
+            return None;
         }
-        let code = driver::query(stream.handle.load(Relaxed));
+        let code = can_be_named.then(|| driver::query(stream.handle.load(Relaxed)));
         if sets_context {
+            if code != Some(Code::SUCCESS) {
+                end_events::ask(all, slot);
+            }
             driver::set_context(0);
         }
         code
     });
-    match code {
+    match code.flatten() {
         Some(Code::SUCCESS) => stream.complete(last),
         // If more was queued meanwhile, that may be all that is unfinished.
         Some(Code::NOT_READY) if stream.queued().0 == last => stream.seen_busy.store(last, Relaxed),

@@ -6,7 +6,7 @@ use crate::abi::record::{Flags, Op, OpRef};
 use crate::abi::{Call, Role};
 use crate::call::Passage;
 use crate::sites::Depth;
-use crate::{callback, captures, copies, kernels, marks};
+use crate::{callback, captures, copies, end_events, kernels, marks};
 
 /// What the shim must know of a call before it is made, beyond its operation.
 pub struct Plan {
@@ -81,6 +81,8 @@ pub fn run(passage: &mut Passage) {
     if !passage.succeeded() {
         op.flags.set(Flags::FAILED);
         all.write(slot, position, &op);
+    } else if op.flags.has(Flags::MARKED) {
+        end_events::record(passage, handle, slot);
     } else if call.records_event() {
         all.events.set(op.object, passage.event.op.0, |old| all.has_finished(OpRef(old)));
     } else if call == Call::StreamWaitEvent {

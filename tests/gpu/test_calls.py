@@ -1,4 +1,6 @@
-from support import GpuTest, busy_cores
+import json
+
+from support import GpuTest, busy_cores, start
 
 
 def verdicts(report):
@@ -18,6 +20,11 @@ class Calls(GpuTest):
         self.assertEqual(seen["launch-kernel"], [returns, returns])
         self.assertEqual(seen["stream-synchronize"], [waits, waits])
         self.assertEqual(seen["stream-synchronize-legacy"], [returns, waits])
+
+    def test_the_simulated_driver_behaves_as_the_real_one(self):
+        simulated = json.loads(start("calls --simulate").communicate(timeout=300)[0])
+        self.maxDiff = None
+        self.assertEqual(verdicts(simulated), verdicts(self.report("calls")))
 
     def test_a_busy_host_changes_no_verdict(self):
         quiet = verdicts(self.report("calls"))

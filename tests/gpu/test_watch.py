@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -31,12 +32,15 @@ def run(command, **environment):
 
 
 def watch(options, *program):
-    """Returns the finished process and its report."""
+    """Returns the finished process and its report. KEEP_REPORTS names a folder for a copy."""
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, "report.json")
         process = run([BINARY, "watch", *options.split(), "-o", saved, "--", *program])
         if os.environ.get("SHOW_REPORTS"):
             print(process.stderr)
+        if keep := os.environ.get("KEEP_REPORTS"):
+            name = "-".join(Path(word).stem for word in [*program[-2:], *options.split()[-1:]])
+            shutil.copy(saved, Path(keep, f"{name[-80:]}.json"))
         return process, json.loads(saved.read_text())
 
 
@@ -122,8 +126,8 @@ class WatchHealthy(GpuTest):
     def test_the_counts_equal_those_of_cupti(self):
         import nvidia
 
-        table = (ROOT / "src/record/watched/wrapped.rs").read_text()
-        wrapped = {f"cu{name}" for name in re.findall(r"^ +(\w+): \w+, .*\];$", table, re.M)}
+        table = (ROOT / "src/abi/table.rs").read_text()
+        wrapped = {f"cu{name}" for name in re.findall(r"^ +(\w+): \w+, .*\]\);$", table, re.M)}
         # CUPTI is loaded by cuInit, and watch does not count look-ups.
         wrapped -= {"cuInit", "cuGetProcAddress"}
         cupti = next(

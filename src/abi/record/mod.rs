@@ -21,7 +21,7 @@ pub use queue::{Priority, Queue};
 #[allow(unused_imports, reason = "only the shim writes")]
 pub use sites::{Arena, Site, SiteFrame, Sites};
 #[allow(unused_imports, reason = "only the shim writes")]
-pub use stream::{CONTEXTS, Context, Op, OpRef, RING, STREAMS, Stream, Streams};
+pub use stream::{CONTEXTS, Context, END_EVENTS, Op, OpRef, RING, STREAMS, Stream, Streams};
 pub use thread::{Tally, Thread};
 
 /// Holds a token, then the path of the header, whose name has the same token in it.

@@ -11,6 +11,7 @@ use super::{Flags, Map, PAGE};
 
 pub const STREAMS: usize = 1024;
 pub const CONTEXTS: usize = 64;
+pub const END_EVENTS: usize = 1024;
 /// How many of a stream's last operations are kept. It is twice what a launch queue takes.
 pub const RING: u64 = 2048;
 const POSITION_BITS: u32 = 48;
@@ -145,6 +146,8 @@ pub struct Context {
     pub id: AtomicU64,
     /// The device's address of the page of marks, or zero if there is none yet.
     pub marks: AtomicU64,
+    /// Events of the shim's own, each with the [`OpRef`] of the launch that it last followed.
+    pub end_events: [[AtomicU64; 2]; END_EVENTS],
 }
 
 #[repr(C, align(65536))]

@@ -20,6 +20,7 @@ pub struct Search<'a> {
     cycles: HashMap<Node, Node>,
     unfinished: HashSet<Node>,
     not_started: HashSet<Node>,
+    finished: HashSet<Node>,
 }
 
 pub struct Trace {
@@ -38,9 +39,18 @@ pub enum Cause {
 
 impl<'a> Search<'a> {
     pub fn new(scene: &'a Scene<'a>, graph: &'a Graph) -> Self {
-        let (cycles, not_started) = Default::default();
-        let mut search = Self { scene, graph, cycles, unfinished: HashSet::new(), not_started };
+        let (cycles, unfinished, not_started, finished) = Default::default();
+        let mut search = Self { scene, graph, cycles, unfinished, not_started, finished };
         for subject in &scene.processes {
+            // The GPU reaches a mark only once all that its launch waits for has finished.
+            for (stream, op) in
+                subject.ops().filter(|(stream, op)| stream.reached_mark == Some(op.position))
+            {
+                let is_certain = |edge: Edge| edge.certainty == Certainty::Observed;
+                search
+                    .finished
+                    .extend(&graph.reach(subject.op_node(stream, op), is_certain).nodes[1..]);
+            }
             // A thread that waits for one thing alone shows that this has not finished.
             for call in &subject.calls {
                 let edges: Vec<_> = graph.edges(subject.thread_node(call.tid)).collect();
@@ -158,6 +168,7 @@ impl<'a> Search<'a> {
         let is_behind_mark =
             self.scene.op(node).is_none_or(|(stream, op)| stream.is_behind_mark(op));
         !is_behind_mark
+            && !self.finished.contains(&node)
             && !self.not_started.contains(&node)
             && !self.scene.processes[node.process].is_being_queued(id)
     }

@@ -1,20 +1,26 @@
 //! Work on the legacy stream waits for all earlier work on blocking streams, and the other way round.
 
-use crate::abi::Call;
+use crate::abi::{Call, Role};
 use crate::analysis::graph::{Certainty, Graph, Rule};
 use crate::analysis::scene::{Node, Subject};
 use crate::evidence::StreamKind;
 
 pub fn draw(subject: &Subject, graph: &mut Graph) {
-    let mut wait = |waiter: Node, kind: StreamKind, context: u64, since_ns: u64| {
+    let mut wait = |waiter: Node, kind: StreamKind, context: u64, since_ns: u64, certainty| {
         let others =
             subject.streams().filter(|it| it.context == context && take_turns(kind, it.kind));
         for (other, op) in others.filter_map(|other| Some((other, other.before(since_ns)?))) {
-            graph.add(waiter, subject.op_node(other, op), Rule::LegacyStream, Certainty::Observed);
+            graph.add(waiter, subject.op_node(other, op), Rule::LegacyStream, certainty);
         }
     };
     for (stream, op) in subject.ops().filter(|(stream, _)| stream.kind != StreamKind::NonBlocking) {
-        wait(subject.op_node(stream, op), stream.kind, stream.context, op.queued_ns);
+        // The driver queues nothing for an empty copy, or for a wait whose event has completed.
+        let certainty = match op.call.role() {
+            Role::Launch | Role::Callback => Certainty::Observed,
+            _ if op.call == Call::StreamWaitEvent => Certainty::Possible,
+            _ => Certainty::Inferred,
+        };
+        wait(subject.op_node(stream, op), stream.kind, stream.context, op.queued_ns, certainty);
     }
     for call in subject.calls.iter().filter(|call| call.is_on_legacy_stream) {
         // A polling loop also waits for what is queued between its queries.
@@ -23,7 +29,13 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
             Call::StreamQuery => u64::MAX,
             _ => continue,
         };
-        wait(subject.thread_node(call.tid), StreamKind::Legacy, call.context, since_ns);
+        wait(
+            subject.thread_node(call.tid),
+            StreamKind::Legacy,
+            call.context,
+            since_ns,
+            Certainty::Observed,
+        );
     }
 }
 

@@ -85,9 +85,9 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
     let mut command = Command::new(&args.program[0]);
     command.args(&args.program[1..]);
     libraries::configure(&mut command, stamp.simulation.as_ref())?;
-    // A mark before every launch would otherwise halve the room for launches.
+    // A mark before every launch and an event after it would leave a third of the room for launches.
     if args.marks() == Marks::All && std::env::var_os(QUEUE_SCALE).is_none() {
-        command.env(QUEUE_SCALE, "2x");
+        command.env(QUEUE_SCALE, "4x");
     }
     let settings = Settings {
         limits: args.limits(),
