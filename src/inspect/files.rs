@@ -89,12 +89,20 @@ impl Binary {
         Some(Self { version: version(&file)?, file, bytes, table: OnceCell::new() })
     }
 
+    /// An ELF image that a process has only in its memory.
+    pub fn in_memory(image: Vec<u8>) -> Option<Rc<Self>> {
+        let file = copy(&image[..]).ok()?;
+        // SAFETY: nothing else has the file.
+        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        Some(Rc::new(Self { version: version(&file)?, file, bytes, table: OnceCell::new() }))
+    }
+
     fn is_unchanged(&self) -> bool {
         version(&self.file) == Some(self.version)
     }
 }
 
-fn copy(mut file: &File) -> io::Result<File> {
+fn copy(mut file: impl io::Read) -> io::Result<File> {
     let mut copy = File::from(memfd_create("binary", MemfdFlags::CLOEXEC)?);
     io::copy(&mut file, &mut copy).map(|_| copy)
 }

@@ -5,9 +5,12 @@
 
 mod files;
 mod interleave;
+#[cfg(target_arch = "x86_64")]
+mod prologue;
 mod python;
 mod registers;
 mod space;
+mod stacks;
 mod symbols;
 mod threads;
 mod unwind;

@@ -1,7 +1,8 @@
 //! Reads the registers of a thread that is outside the shim.
 //!
 //! Stopping a thread makes some system calls fail with EINTR, or return less than was asked for.
-//! So a thread is stopped only while it sleeps in a call that restarts by itself.
+//! So a sleeping thread is read where it lies. A thread is stopped only once it has been seen for a
+//! while to sleep in one call that restarts by itself, or to compute without sleeping or doing I/O.
 
 use std::fs;
 use std::io;
@@ -10,11 +11,16 @@ use std::ptr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::unwind::Top;
+use super::unwind::{Top, UNKNOWN_FP};
 use crate::abi::record::Registers;
+use crate::system::procfs::Stat;
 
 /// A thread that is deep in the kernel may never stop.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
+/// How long a thread must have slept, or how much processor time it must have used, to be stopped.
+const CALM: Duration = Duration::from_millis(30);
+/// What the kernel shows for a thread that is held up outside any system call.
+const NO_CALL: libc::c_long = -1;
 
 /// The calls that the kernel restarts after a stop, with whatever is left of their timeouts.
 const RESTARTING: &[libc::c_long] = &[
@@ -35,47 +41,152 @@ const RESTARTING: &[libc::c_long] = &[
     libc::SYS_pause,
 ];
 
-/// For a thread that sleeps in a system call. It is not disturbed, but its frame pointer is not
-/// known, so its stack may end early.
+/// A thread's files in `/proc`.
+#[derive(Clone, Copy)]
+struct Task {
+    pid: u32,
+    tid: u32,
+}
+
+/// Where a thread sleeps.
+#[derive(PartialEq)]
+struct Sleep {
+    call: libc::c_long,
+    sp: u64,
+    pc: u64,
+}
+
+impl Task {
+    fn read(self, file: &str) -> io::Result<String> {
+        let bytes = fs::read(format!("/proc/{}/task/{}/{file}", self.pid, self.tid))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// None if it is running, or waits for a processor.
+    fn sleep(self) -> io::Result<Option<Sleep>> {
+        let text = self.read("syscall")?;
+        let mut words = text.split_whitespace();
+        let call = words.next().and_then(|number| number.parse().ok());
+        let mut last = || u64::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
+        Ok(call.and_then(|call| Some(Sleep { call, pc: last()?, sp: last()? })))
+    }
+
+    fn counter(text: &str, name: &str) -> Option<u64> {
+        text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    }
+
+    /// How often it has gone to sleep.
+    fn sleeps(self) -> io::Result<Option<u64>> {
+        Ok(Self::counter(&self.read("status")?, "voluntary_ctxt_switches:"))
+    }
+
+    /// The count of sleeps is read last, since it is what changes if a write begins to block.
+    fn activity(self) -> io::Result<Activity> {
+        let io = self.read("io").unwrap_or_default();
+        let transfers = ["syscr:", "syscw:"].map(|name| Self::counter(&io, name));
+        Ok(Activity { transfers, sleep: self.sleep()?, sleeps: self.sleeps()? })
+    }
+
+    /// Its processor time, and the part of that outside the kernel.
+    fn times(self) -> io::Result<[Duration; 2]> {
+        let stat = Stat::of_thread(self.pid, self.tid).ok_or(io::ErrorKind::NotFound)?;
+        Ok([stat.cpu, stat.user_cpu])
+    }
+}
+
+fn running() -> io::Error {
+    io::Error::other("the thread is running")
+}
+
+/// For a thread that sleeps. It is not disturbed, but its frame pointer is not known.
 pub fn while_asleep<T>(
     pid: u32,
     tid: u32,
     read: impl FnOnce(Top) -> io::Result<T>,
 ) -> io::Result<T> {
-    let state = || fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"));
-    let running = || io::Error::other("the thread is running");
-    let before = state()?;
-    let mut last = before
-        .split_whitespace()
-        .rev()
-        .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let (pc, sp) = last.next().zip(last.next()).ok_or_else(running)?;
-    let result = read(Top { registers: Registers { pc, sp, fp: 0 }, is_call: false, link: 0 })?;
-    if state()? == before { Ok(result) } else { Err(running()) }
+    let task = Task { pid, tid };
+    let sleeps = task.sleeps()?;
+    let sleep = task.sleep()?.ok_or_else(running)?;
+    let registers = Registers { pc: sleep.pc, sp: sleep.sp, fp: UNKNOWN_FP };
+    let result = read(Top { registers, is_call: false, link: 0 })?;
+    // It may have woken, and come back to the same call by another way.
+    let is_same = task.sleep()? == Some(sleep) && task.sleeps()? == sleeps;
+    if is_same { Ok(result) } else { Err(running()) }
 }
 
-/// Stops one thread for as long as `read` takes, if that cannot change what it does.
-pub fn if_harmless<T: Send>(
-    pid: u32,
-    tid: u32,
-    read: impl FnOnce(Top) -> io::Result<T> + Send,
-) -> io::Result<T> {
-    let state = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"))?;
-    match state.split(' ').next().and_then(|number| number.parse().ok()) {
-        Some(call) if RESTARTING.contains(&call) => while_stopped(tid, read),
-        _ => Err(io::Error::other("the thread cannot be stopped safely")),
+/// This stays the same while a thread sleeps, and while it only computes.
+#[derive(PartialEq)]
+struct Activity {
+    /// Its finished reads and writes.
+    transfers: [Option<u64>; 2],
+    sleep: Option<Sleep>,
+    sleeps: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Calm {
+    /// It has woken, slept or done I/O since the last look.
+    Restless,
+    /// It has not been seen for long enough.
+    NotYet,
+    Stoppable,
+    /// It sleeps in a call that a stop could cut short.
+    Unstoppable,
+}
+
+/// What a thread has been doing, and since when.
+pub struct Observation {
+    task: Task,
+    activity: Activity,
+    since: Instant,
+    times: [Duration; 2],
+}
+
+impl Observation {
+    pub fn begin(pid: u32, tid: u32) -> io::Result<Self> {
+        let task = Task { pid, tid };
+        Ok(Self { task, activity: task.activity()?, since: Instant::now(), times: task.times()? })
+    }
+
+    pub fn update(&mut self) -> io::Result<Calm> {
+        let now = Self::begin(self.task.pid, self.task.tid)?;
+        if now.activity != self.activity {
+            *self = now;
+            return Ok(Calm::Restless);
+        }
+        let is_calm = match &now.activity.sleep {
+            Some(it) if it.call == NO_CALL || RESTARTING.contains(&it.call) => {
+                self.since.elapsed() >= CALM
+            }
+            Some(_) => return Ok(Calm::Unstoppable),
+            // One that has had no processor, or only runs in the kernel, may be inside a write.
+            None => now.times[0] >= self.times[0] + CALM && now.times[1] > self.times[1],
+        };
+        Ok(if is_calm { Calm::Stoppable } else { Calm::NotYet })
+    }
+
+    /// Stops a thread that is [`Calm::Stoppable`] for as long as `read` takes.
+    pub fn while_stopped<T: Send>(
+        &self,
+        read: impl FnOnce(Top) -> io::Result<T> + Send,
+    ) -> io::Result<T> {
+        let is_calm = || Ok(self.task.activity()? == self.activity);
+        while_stopped(self.task.tid, is_calm, read)
     }
 }
 
 fn while_stopped<T: Send>(
     tid: u32,
+    is_calm: impl FnOnce() -> io::Result<bool> + Send,
     read: impl FnOnce(Top) -> io::Result<T> + Send,
 ) -> io::Result<T> {
     let trace = || {
+        // Starting this thread took time, so the last look comes here.
+        is_calm()?.then_some(()).ok_or_else(running)?;
         request(libc::PTRACE_SEIZE, tid, 0, 0)?;
         request(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
         let status = wait_for_stop(tid)?;
-        let result = registers(tid).and_then(read);
+        let result = take_registers(tid).and_then(read);
         // If a signal stopped it first, the thread must still get that signal.
         let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
         request(libc::PTRACE_DETACH, tid, 0, signal as usize).and(result)
@@ -102,17 +213,16 @@ fn wait_for_stop(tid: u32) -> io::Result<i32> {
     Err(io::Error::other("the thread would not stop"))
 }
 
-fn registers(tid: u32) -> io::Result<Top> {
+/// Reads a stopped thread's registers, and undoes an EINTR that the stop has caused.
+fn take_registers(tid: u32) -> io::Result<Top> {
     let mut all = MaybeUninit::<libc::user_regs_struct>::zeroed();
     let mut room = libc::iovec { iov_base: all.as_mut_ptr().cast(), iov_len: size_of_val(&all) };
-    request(
-        libc::PTRACE_GETREGSET,
-        tid,
-        libc::NT_PRSTATUS as usize,
-        ptr::from_mut(&mut room) as usize,
-    )?;
+    let room = ptr::from_mut(&mut room) as usize;
+    request(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS as usize, room)?;
     // SAFETY: it is made of integers.
     let all = unsafe { all.assume_init() };
+    #[cfg(target_arch = "x86_64")]
+    undo_interruption(tid, &all)?;
     #[cfg(target_arch = "x86_64")]
     let (registers, link) = (Registers { pc: all.rip, sp: all.rsp, fp: all.rbp }, 0);
     #[cfg(target_arch = "aarch64")]
@@ -120,10 +230,51 @@ fn registers(tid: u32) -> io::Result<Top> {
     Ok(Top { registers, is_call: false, link })
 }
 
+/// The thread may have entered a call such as `epoll_wait` since the last look. The kernel is told
+/// to make that call again, unless a signal handler runs first, which would have ended it anyway.
+#[cfg(target_arch = "x86_64")]
+fn undo_interruption(tid: u32, all: &libc::user_regs_struct) -> io::Result<()> {
+    const ERESTARTNOHAND: isize = 514;
+    // A `close` that was interrupted has closed its file.
+    let can_repeat = ![NO_CALL, libc::SYS_close].contains(&(all.orig_rax as libc::c_long));
+    if can_repeat && all.rax as i64 == -i64::from(libc::EINTR) {
+        let result = std::mem::offset_of!(libc::user_regs_struct, rax);
+        request(libc::PTRACE_POKEUSER, tid, result, -ERESTARTNOHAND as usize)?;
+    }
+    Ok(())
+}
+
 fn request(request: libc::c_uint, tid: u32, address: usize, data: usize) -> io::Result<()> {
     // SAFETY: the one request that writes to this process is given room, and told its size.
     match unsafe { libc::ptrace(request, tid, address, data) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_stop_that_comes_too_late_does_not_end_epoll_wait() {
+        let script = "import ctypes, select; poll = select.epoll(); poll.register(0); \
+            print(ctypes.CDLL(None).epoll_wait(poll.fileno(), ctypes.create_string_buffer(16), 1, -1))";
+        let mut python = Command::new("python3");
+        python.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = python.spawn().unwrap();
+        let task = Task { pid: child.id(), tid: child.id() };
+        while task.sleep().unwrap().is_none_or(|it| it.call != libc::SYS_epoll_wait) {
+            assert!(child.try_wait().unwrap().is_none());
+            thread::yield_now();
+        }
+        let mut observation = Observation::begin(task.pid, task.tid).unwrap();
+        assert!(observation.update().unwrap() == Calm::Unstoppable);
+        while_stopped(task.tid, || Ok(true), Ok).unwrap();
+        child.stdin.as_ref().unwrap().write_all(b"ready").unwrap();
+        assert_eq!(child.wait_with_output().unwrap().stdout, b"1\n");
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::os::fd::AsRawFd;
 
 use addr2line::Loader;
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, SymbolIndex, SymbolKind};
 
 use super::files::Binary;
 use crate::abi::SHIM_NAME;
@@ -22,8 +22,9 @@ type Place = (Option<String>, Option<String>, Option<u32>);
 
 #[derive(Default)]
 pub struct Table {
-    /// Each function's start and size, and where its name lies in the file.
-    functions: Vec<(u64, u64, usize, usize)>,
+    /// Each function's start and size, and its place in the symbol table or else the dynamic one.
+    /// A large library has a hundred megabytes of names, which are left unread.
+    functions: Vec<(u64, u64, bool, usize)>,
     lines: Option<Loader>,
     known: RefCell<HashMap<u64, Vec<Place>>>,
 }
@@ -31,12 +32,11 @@ pub struct Table {
 impl Table {
     fn of(path: &str, binary: &Binary) -> Option<Self> {
         let elf = object::File::parse(&*binary.bytes).ok()?;
-        let functions = elf.symbols().chain(elf.dynamic_symbols()).filter_map(|symbol| {
-            (symbol.kind() == SymbolKind::Text && symbol.size() > 0).then_some(())?;
-            let name = symbol.name_bytes().ok()?;
-            let offset = (name.as_ptr() as usize).checked_sub(binary.bytes.as_ptr() as usize)?;
-            Some((symbol.address(), symbol.size(), offset, name.len()))
-        });
+        let symbols = elf.symbols().map(|it| (false, it));
+        let symbols = symbols.chain(elf.dynamic_symbols().map(|it| (true, it)));
+        let functions = symbols
+            .filter(|(_, symbol)| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
+            .map(|(is_dynamic, it)| (it.address(), it.size(), is_dynamic, it.index().0));
         let mut functions: Vec<_> = functions.collect();
         functions.sort_unstable();
         // The interpreter's lines are never shown, and there are a great many.
@@ -49,9 +49,12 @@ impl Table {
     /// The nearest symbol is the wrong one in a stripped library, so the address must lie within it.
     fn function_at(&self, binary: &Binary, address: u64) -> Option<String> {
         let below = self.functions.partition_point(|function| function.0 <= address);
-        let &(.., offset, length) =
+        let &(.., is_dynamic, index) =
             self.functions[..below].last().filter(|it| address - it.0 < it.1)?;
-        Some(demangle(&String::from_utf8_lossy(binary.bytes.get(offset..offset + length)?)))
+        let elf = object::File::parse(&*binary.bytes).ok()?;
+        let table = if is_dynamic { elf.dynamic_symbol_table() } else { elf.symbol_table() };
+        let name = table?.symbol_by_index(SymbolIndex(index)).ok()?.name_bytes().ok()?;
+        Some(demangle(&String::from_utf8_lossy(name)))
     }
 
     /// Innermost first: several where functions were inlined.

@@ -16,6 +16,8 @@ pub struct Stat {
     /// Tells it from a later process with the same id.
     pub started: u64,
     pub cpu: Duration,
+    /// The part of that outside the kernel.
+    pub user_cpu: Duration,
 }
 
 impl Stat {
@@ -35,7 +37,8 @@ impl Stat {
         let has_ended = matches!(fields[0], "Z" | "X");
         // The fields are numbered as in proc(5).
         let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
-        let ticks = number(14)? + number(15)?;
+        let time =
+            |ticks| Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
         Some(Self {
             name: name.into(),
             has_ended,
@@ -45,7 +48,8 @@ impl Stat {
             // The first thread may end before the others.
             is_alive: !has_ended || number(20)? > 1,
             started: number(22)?,
-            cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            cpu: time(number(14)? + number(15)?),
+            user_cpu: time(number(14)?),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod findings;
+mod stacks;
 mod standstills;
 mod transparency;
 mod ways_in;
@@ -75,14 +76,19 @@ fn only<'a>(report: &'a Value, kind: &str) -> &'a Value {
     found[0]
 }
 
+/// The number of the line whose comment is `mark`.
+#[track_caller]
+fn marked_line(source: &str, mark: &str) -> usize {
+    let text = fs::read_to_string(format!("{ROOT}/{source}")).unwrap();
+    let is_marked =
+        |line: &str| ["# ", "// "].iter().any(|c| line.ends_with(&format!("{c}{mark}")));
+    text.lines().position(is_marked).unwrap() + 1
+}
+
 /// The location of a thread or a call site must be the line whose comment is `mark`.
 #[track_caller]
 fn expect_at(holder: &Value, source: &str, mark: &str) {
-    let path = format!("{ROOT}/{source}");
-    let text = fs::read_to_string(&path).unwrap();
-    let is_marked =
-        |line: &str| ["# ", "// "].iter().any(|c| line.ends_with(&format!("{c}{mark}")));
-    let line = text.lines().position(is_marked).unwrap() + 1;
+    let (path, line) = (format!("{ROOT}/{source}"), marked_line(source, mark));
     let location = &holder["location"];
     assert!(location["file"] == path && location["line"] == line, "not line {line}: {holder:#}");
 }
