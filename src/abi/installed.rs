@@ -1,21 +1,25 @@
 //! Whose code a file is, going by where it lies.
 
-const INSTALLED_UNDER: [&str; 9] = [
+const INSTALLED_UNDER: [&str; 10] = [
     "/usr/lib",
     "/usr/include/",
     "/usr/local/lib",
     "/usr/local/cuda",
     "/usr/local/nvidia/",
+    "/usr/local/src/conda/",
     "/lib",
     "/opt/nvidia/",
     "/rustc/",
     "<frozen ",
 ];
-const INSTALLED_WITHIN: [&str; 11] = [
+const INSTALLED_WITHIN: [&str; 14] = [
     "/site-packages/",
     "/dist-packages/",
     "/lib/python",
     "/lib64/python",
+    "/lib/julia/",
+    "/share/julia/",
+    "/.julia/artifacts/",
     "/include/c++/",
     "/.cargo/",
     "/libcuda",
@@ -32,9 +36,15 @@ pub fn is_installed(path: &str) -> bool {
         || INSTALLED_WITHIN.iter().any(|part| path.contains(part))
 }
 
-/// Whether an executable or library is a part of Python itself.
+/// Whether an executable or library is a part of Python or Julia itself.
 pub fn is_interpreter(module: &str) -> bool {
     let name = module.rsplit('/').next().unwrap_or(module);
     module.contains("/lib-dynload/")
-        || ["python", "libpython", "libffi"].iter().any(|start| name.starts_with(start))
+        || name == "julia"
+        || ["python", "libpython", "libffi", "libjulia"].iter().any(|start| name.starts_with(start))
+}
+
+/// Whether a library is Julia's Base, compiled.
+pub fn is_julia_base(module: &str) -> bool {
+    module.ends_with("/julia/sys.so")
 }

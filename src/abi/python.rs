@@ -5,6 +5,12 @@ const COOKIE: u64 = u64::from_ne_bytes(*b"xdebugpy");
 /// A frame whose owner is this or more belongs to the interpreter, and has no code.
 pub const FIRST_HIDDEN_OWNER: u8 = 3;
 
+/// Whether `_PyRuntime`, of which `word` gives the word at a byte offset, is that of a build without
+/// a GIL.
+pub fn is_free_threaded(word: impl Fn(usize) -> u64) -> bool {
+    word(0) == COOKIE && word(16) != 0
+}
+
 /// Byte offsets into the interpreter's structures.
 #[derive(Clone, Copy, Default)]
 pub struct Layout {
@@ -98,7 +104,7 @@ impl Layout {
             _ => return None,
         };
         let at = |offset| word(offset) as usize;
-        let has_thread_bytecode = minor >= 14 && word(16) != 0;
+        let has_thread_bytecode = minor >= 14 && is_free_threaded(&word);
         Some(Self {
             minor,
             thread_frame: at(thread),

@@ -33,6 +33,7 @@ pub struct Frame {
 pub enum Language {
     Native,
     Python,
+    Julia,
 }
 
 /// Whose code a frame is, going by where its file lies.
@@ -97,6 +98,7 @@ impl Stacks {
         self.frames(id).min_by_key(|frame| match (frame.origin, frame.language) {
             (Origin::User, _) if frame.line.is_some() => 0,
             (_, Language::Python) => 1,
+            (_, Language::Julia) if frame.line.is_some() => 1,
             (Origin::User, _) => 2,
             _ => 3,
         })

@@ -11,13 +11,17 @@ use memmap2::Mmap;
 use object::NativeEndian;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{FileHeader, ProgramHeader};
+use proc_maps::MapRange;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
+use super::space::Space;
 use super::symbols;
 use crate::abi::installed;
 
 const MOST_FILES: usize = 256;
+/// Linkers put the build id near the start of a file.
+const HEADER_BYTES: usize = 1 << 16;
 /// A file of the program's own may be rebuilt in place, so up to this size it is copied.
 const LARGEST_COPY: u64 = 64 << 20;
 
@@ -27,6 +31,20 @@ pub struct ModuleFile {
     pub path: String,
     /// Empty if it has none.
     pub build_id: Vec<u8>,
+}
+
+impl ModuleFile {
+    /// The file that a process has mapped at `map`, if any.
+    pub fn mapped_at(space: &Space, map: &MapRange) -> Option<Self> {
+        let path = map.filename()?.to_string_lossy();
+        let start = space.start_of(map);
+        let header =
+            start.and_then(|it| space.read(it.start() as u64, it.size().min(HEADER_BYTES)).ok());
+        let build_id = header.as_deref().and_then(build_id).unwrap_or_default().to_vec();
+        // Without a build id, nothing could show that a file is the one that was deleted.
+        let known_path = path.strip_suffix(" (deleted)").filter(|_| !build_id.is_empty());
+        Some(Self { path: known_path.unwrap_or(&path).into(), build_id })
+    }
 }
 
 pub struct Binary {
@@ -113,7 +131,7 @@ fn version(file: &File) -> Option<Version> {
 }
 
 /// The start of a file is enough, and so is the start of its mapping.
-pub fn build_id(start: &[u8]) -> Option<&[u8]> {
+fn build_id(start: &[u8]) -> Option<&[u8]> {
     let segments = FileHeader64::parse(start).ok()?.program_headers(NativeEndian, start).ok()?;
     let notes = segments.iter().filter_map(|segment| segment.notes(NativeEndian, start).ok()?);
     let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));

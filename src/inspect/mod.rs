@@ -4,11 +4,10 @@
 //! replaced. So it runs only in helper processes, which the supervisor can kill.
 
 mod files;
-mod interleave;
 #[cfg(target_arch = "x86_64")]
 mod prologue;
-mod python;
 mod registers;
+mod runtimes;
 mod space;
 mod stacks;
 mod symbols;
@@ -23,13 +22,15 @@ use serde::{Deserialize, Serialize};
 use crate::evidence::{Blocker, Frame};
 use files::Files;
 pub use files::ModuleFile;
-use python::Python;
+use runtimes::Runtimes;
 use space::Space;
 pub use symbols::{demangle, pass_over_kernel_stubs};
 
 /// The first argument that makes this program a helper.
 pub const ARGUMENT: &str = "__inspect";
-const MOST_INTERPRETERS: usize = 128;
+/// The module of code that was generated in memory. Its addresses are those of the process.
+pub const GENERATED: &str = "[generated]";
+const MOST_PROCESSES: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -97,7 +98,7 @@ pub struct ThreadView {
 struct Inspector {
     files: Files,
     /// By process id and the executable's first address, which an `exec` changes.
-    interpreters: HashMap<(u32, u64), Python>,
+    runtimes: HashMap<(u32, u64), Runtimes>,
 }
 
 /// The helper: it answers each line of standard input with one of standard output.
@@ -113,41 +114,56 @@ pub fn serve() -> anyhow::Result<()> {
 
 impl Inspector {
     fn answer(&mut self, Request { pid, question }: Request) -> Answer {
-        if self.interpreters.len() > MOST_INTERPRETERS {
-            self.interpreters.clear();
+        if self.runtimes.len() > MOST_PROCESSES {
+            self.runtimes.clear();
         }
-        let mut python = |space: &Space| {
-            self.interpreters.entry((pid, space.first_address())).or_default().threads(space)
-        };
         match question {
             Question::Survey => Answer::Survey(Space::of(pid).survey()),
             Question::Names(known) => {
-                let threads = python(&Space::of(pid)).unwrap_or_default();
+                let space = Space::of(pid);
+                let (runtimes, files) = self.for_process(&space);
+                let threads = runtimes.threads(&space, files).unwrap_or_default();
                 let name_of = |known: &KnownThread| {
                     let thread = threads.iter().find(|thread| thread.pthread == known.pthread)?;
                     Some((known.tid, thread.name.clone()?))
                 };
                 Answer::Names(known.iter().filter_map(name_of).collect())
             }
-            Question::Symbols(modules) => {
-                // Every file is opened first, since the process may end at any moment.
-                let task = space::live_task(pid);
-                let binaries: Vec<_> =
-                    modules.iter().map(|it| self.files.open(task, &it.0)).collect();
-                let each = modules.iter().zip(binaries).map(|((module, addresses), binary)| {
-                    let at = |&address| symbols::frames(&module.path, binary.as_deref(), address);
-                    addresses.iter().map(at).collect()
-                });
-                Answer::Symbols(each.collect())
-            }
+            Question::Symbols(modules) => Answer::Symbols(self.symbols(pid, &modules)),
             Question::Threads(known) => {
                 let space = Space::of(pid);
-                let python = python(&space);
-                Answer::Threads(
-                    space.survey(),
-                    threads::read(&space, &known, python, &mut self.files),
-                )
+                let (runtimes, files) = self.for_process(&space);
+                Answer::Threads(space.survey(), threads::read(&space, &known, runtimes, files))
             }
         }
+    }
+
+    fn for_process(&mut self, space: &Space) -> (&mut Runtimes, &mut Files) {
+        (self.runtimes.entry((space.pid, space.first_address())).or_default(), &mut self.files)
+    }
+
+    fn symbols(&mut self, pid: u32, modules: &[(ModuleFile, Vec<u64>)]) -> Vec<Vec<Vec<Frame>>> {
+        // All that needs the process comes first, since it may end at any moment.
+        let mut generated = HashMap::new();
+        if let Some((_, addresses)) = modules.iter().find(|it| it.0.path == GENERATED) {
+            let space = Space::of(pid);
+            let (runtimes, files) = self.for_process(&space);
+            let named = |&address| Some((address, runtimes.generated(&space, files, address)?));
+            generated.extend(addresses.iter().filter_map(named));
+        }
+        let task = space::live_task(pid);
+        let binaries: Vec<_> = modules.iter().map(|it| self.files.open(task, &it.0)).collect();
+        let runtimes = Runtimes::default();
+        let each = modules.iter().zip(binaries).map(|((module, addresses), binary)| {
+            let at = |address: &u64| {
+                let frames = generated.get(address).filter(|_| module.path == GENERATED).cloned();
+                let in_file = || symbols::frames(&module.path, binary.as_deref(), *address);
+                let mut frames = frames.unwrap_or_else(in_file);
+                runtimes.claim(&mut frames);
+                frames
+            };
+            addresses.iter().map(at).collect()
+        });
+        each.collect()
     }
 }

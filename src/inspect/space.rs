@@ -28,6 +28,10 @@ pub fn live_task(pid: u32) -> u32 {
         .unwrap_or(pid)
 }
 
+fn file_name(map: &MapRange) -> Option<&str> {
+    map.filename().and_then(Path::file_name)?.to_str()
+}
+
 impl Space {
     pub fn of(pid: u32) -> Self {
         let task = live_task(pid);
@@ -59,13 +63,26 @@ impl Space {
         Ok(bytes)
     }
 
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.memory.as_ref().ok()?.read_exact_at(&mut bytes, address).ok()?;
+        Some(u64::from_ne_bytes(bytes))
+    }
+
+    /// The first mapping of each file whose name, without its folder, passes a test.
+    pub fn starts(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &MapRange> {
+        self.maps
+            .iter()
+            .filter(move |map| map.offset == 0 && file_name(map).is_some_and(&is_wanted))
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.memory.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     }
 
     /// The names of the mapped files, without their folders.
     pub fn file_names(&self) -> impl Iterator<Item = &str> {
-        self.maps.iter().filter_map(|map| map.filename().and_then(Path::file_name)?.to_str())
+        self.maps.iter().filter_map(file_name)
     }
 
     pub fn survey(&self) -> Survey {

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::os::fd::AsRawFd;
 
-use addr2line::Loader;
-use object::{Object, ObjectSymbol, ObjectSymbolTable, SymbolIndex, SymbolKind};
+use addr2line::{FrameIter, Loader, gimli};
+use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, SymbolIndex, SymbolKind};
 
-use super::files::Binary;
+use super::files::{Binary, Files, ModuleFile};
+use super::space::Space;
 use crate::abi::SHIM_NAME;
-use crate::abi::installed::is_interpreter;
+use crate::abi::installed::{is_interpreter, is_julia_base};
 use crate::evidence::{Frame, Origin};
 
 /// The CUDA runtime is often linked into the program itself.
@@ -18,7 +19,7 @@ const RUNTIME_PREFIXES: [&str; 4] = ["cuda", "__cuda", "libcudart", "__device_st
 const LAUNCH_STUBS: [&str; 2] = ["__device_stub__", "__wrapper__device_stub_"];
 
 /// A function, and the file and line within it.
-type Place = (Option<String>, Option<String>, Option<u32>);
+pub type Place = (Option<String>, Option<String>, Option<u32>);
 
 #[derive(Default)]
 pub struct Table {
@@ -40,7 +41,7 @@ impl Table {
         let mut functions: Vec<_> = functions.collect();
         functions.sort_unstable();
         // The interpreter's lines are never shown, and there are a great many.
-        let wants_lines = elf.has_debug_symbols() && !is_interpreter(path);
+        let wants_lines = elf.has_debug_symbols() && !is_interpreter(path) && !is_julia_base(path);
         let opened = format!("/proc/self/fd/{}", binary.file.as_raw_fd());
         let lines = wants_lines.then(|| Loader::new(opened).ok()).flatten();
         Some(Self { functions, lines, known: RefCell::default() })
@@ -59,24 +60,46 @@ impl Table {
 
     /// Innermost first: several where functions were inlined.
     fn places(&self, binary: &Binary, address: u64) -> Vec<Place> {
-        let mut places = Vec::new();
-        if let Some(mut inlined) =
-            self.lines.as_ref().and_then(|lines| lines.find_frames(address).ok())
-        {
-            while let Ok(Some(found)) = inlined.next() {
-                let function = found.function.as_ref().and_then(|name| name.raw_name().ok());
-                let function = function
-                    .map(|name| demangle(&name))
-                    .or_else(|| self.function_at(binary, address));
-                let (file, line) = found.location.map(|at| (at.file, at.line)).unwrap_or_default();
-                places.push((function, file.map(Into::into), line));
-            }
-        }
+        let found = self.lines.as_ref().and_then(|lines| lines.find_frames(address).ok());
+        let mut places = found.map(inlined).unwrap_or_default();
         if places.is_empty() {
-            places.push((self.function_at(binary, address), None, None));
+            places.push(Place::default());
+        }
+        for (function, ..) in places.iter_mut().filter(|place| place.0.is_none()) {
+            *function = self.function_at(binary, address);
         }
         places
     }
+}
+
+/// The places that the debug information has for one address, innermost first.
+pub fn inlined<R: gimli::Reader>(mut frames: FrameIter<'_, R>) -> Vec<Place> {
+    let mut places = Vec::new();
+    while let Ok(Some(found)) = frames.next() {
+        let function = found.function.as_ref().and_then(|name| name.raw_name().ok());
+        let (file, line) = found.location.map(|at| (at.file, at.line)).unwrap_or_default();
+        places.push((function.map(|name| demangle(&name)), file.map(Into::into), line));
+    }
+    places
+}
+
+/// Where a process has a variable, which one of the files whose names pass `is_home` exports.
+pub fn exported(
+    space: &Space,
+    files: &mut Files,
+    is_home: impl Fn(&str) -> bool,
+    name: &str,
+) -> Option<u64> {
+    space.starts(is_home).find_map(|map| {
+        let binary = files.open(space.task, &ModuleFile::mapped_at(space, map)?)?;
+        let elf = object::File::parse(&*binary.bytes).ok()?;
+        let mut symbols = elf.dynamic_symbols();
+        let symbol =
+            symbols.find(|it| it.is_definition() && it.name_bytes() == Ok(name.as_bytes()))?;
+        let first = elf.segments().next()?;
+        let linked_at = first.address().checked_sub(first.file_range().0)?;
+        (map.start() as u64).checked_add(symbol.address().checked_sub(linked_at)?)
+    })
 }
 
 pub fn demangle(name: &str) -> String {

@@ -3,8 +3,7 @@
 use std::io;
 
 use super::files::Files;
-use super::interleave::interleave;
-use super::python::PythonThread;
+use super::runtimes::{RuntimeThread, Runtimes, interleave};
 use super::space::Space;
 use super::unwind::{Address, Unwinder};
 use super::{KnownThread, ThreadView, stacks, symbols};
@@ -27,7 +26,7 @@ struct Reading {
 pub fn read(
     space: &Space,
     known: &[KnownThread],
-    python: Result<Vec<PythonThread>, String>,
+    runtimes: &mut Runtimes,
     files: &mut Files,
 ) -> Vec<ThreadView> {
     let threads = procfs::threads(space.pid).into_iter().filter_map(|tid| {
@@ -45,19 +44,21 @@ pub fn read(
         Some(Reading { tid, name, pthread, stack_pointer, native })
     });
     let readings: Vec<_> = readings.collect();
-    let (mut python, python_gap) = match python {
+    let (mut python, python_gap) = match runtimes.threads(space, files) {
         Ok(threads) => (threads, None),
         Err(gap) => (Vec::new(), Some(gap)),
     };
     let view = |reading: Reading| {
         let own = python.iter().position(|thread| is_same(space, &reading, thread));
-        name(space, reading, own.map(|index| python.remove(index)), &python_gap)
+        let native = reading.native.as_deref().unwrap_or_default();
+        let native = native_frames(space, native, runtimes, files);
+        name(space, reading, native, own.map(|index| python.remove(index)), &python_gap)
     };
     readings.into_iter().map(view).collect()
 }
 
 /// A thread's descriptor lies at the top of its stack, except for the first thread's.
-fn is_same(space: &Space, reading: &Reading, thread: &PythonThread) -> bool {
+fn is_same(space: &Space, reading: &Reading, thread: &RuntimeThread) -> bool {
     let stack = || space.mapping(reading.stack_pointer?).map(|(_, range)| range);
     match (reading.pthread, thread.tid) {
         (Some(pthread), _) => pthread == thread.pthread,
@@ -67,10 +68,28 @@ fn is_same(space: &Space, reading: &Reading, thread: &PythonThread) -> bool {
     }
 }
 
+fn native_frames(
+    space: &Space,
+    addresses: &[Address],
+    runtimes: &mut Runtimes,
+    files: &mut Files,
+) -> Vec<Frame> {
+    let at = |it: &Address| {
+        let binary = it.code.binary.as_deref();
+        let generated = binary.is_none().then(|| runtimes.generated(space, files, it.absolute()));
+        generated.flatten().unwrap_or_else(|| symbols::frames(&it.code.path, binary, it.address))
+    };
+    let mut frames: Vec<_> = addresses.iter().flat_map(at).collect();
+    runtimes.claim(&mut frames);
+    symbols::pass_over_kernel_stubs(&mut frames);
+    frames
+}
+
 fn name(
     space: &Space,
     reading: Reading,
-    python: Option<PythonThread>,
+    native: Vec<Frame>,
+    python: Option<RuntimeThread>,
     python_gap: &Option<String>,
 ) -> ThreadView {
     let gap = match &reading.native {
@@ -78,9 +97,6 @@ fn name(
         Err(error) if python.is_none() => Some(format!("no stack: {error}")),
         _ => python_gap.clone(),
     };
-    let at = |it: &Address| symbols::frames(&it.code.path, it.code.binary.as_deref(), it.address);
-    let mut native: Vec<Frame> = reading.native.iter().flatten().flat_map(at).collect();
-    symbols::pass_over_kernel_stubs(&mut native);
     let holds_gil = python.as_ref().is_some_and(|python| python.holds_gil);
     let wants_gil = !holds_gil && native.iter().any(Frame::takes_gil);
     let (name, runs) = python.map(|python| (python.name, python.runs)).unwrap_or_default();

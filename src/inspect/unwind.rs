@@ -11,15 +11,14 @@ use framehop::{
 use object::{Object, ObjectSection, ObjectSegment};
 use proc_maps::MapRange;
 
-use super::files::{self, Binary, Files, ModuleFile};
+use super::GENERATED;
+use super::files::{Binary, Files, ModuleFile};
 use super::space::Space;
 use crate::abi::record::Registers;
 
 /// Stands for a frame pointer that is not known. It is no address, so a step that needs it fails.
 pub const UNKNOWN_FP: u64 = 1 << 62;
 const MOST_FRAMES: usize = 256;
-/// Linkers put the build id near the start of a file.
-const HEADER_BYTES: usize = 1 << 16;
 
 /// A thread's stack, from its stack pointer up.
 pub struct StackCopy {
@@ -65,6 +64,13 @@ pub struct Code {
 pub struct Address {
     pub code: Rc<Code>,
     pub address: u64,
+}
+
+impl Address {
+    /// Where it is in the process.
+    pub fn absolute(&self) -> u64 {
+        self.address.wrapping_add(self.code.bias)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -117,17 +123,10 @@ impl<'a> Unwinder<'a> {
     }
 
     fn load(&mut self, map: &MapRange, range: Range<u64>, address: u64) -> Code {
-        let Some(path) = map.filename().map(|path| path.to_string_lossy()) else {
-            return Code { path: "[generated]".into(), binary: None, bias: 0 };
+        let Some(module) = ModuleFile::mapped_at(self.space, map) else {
+            return Code { path: GENERATED.into(), binary: None, bias: 0 };
         };
-        let start = self.space.start_of(map);
-        let header = start
-            .and_then(|it| self.space.read(it.start() as u64, it.size().min(HEADER_BYTES)).ok());
-        let build_id = header.as_deref().and_then(files::build_id).unwrap_or_default().to_vec();
-        // Without a build id, nothing could show that a file is the one that was deleted.
-        let known_path = path.strip_suffix(" (deleted)").filter(|_| !build_id.is_empty());
-        let module = ModuleFile { path: known_path.unwrap_or(&path).into(), build_id };
-        let binary = match &*path {
+        let binary = match &*module.path {
             // A thread that spins on the clock is mostly in this library, which has no file.
             "[vdso]" => self.space.read(range.start, map.size()).ok().and_then(Binary::in_memory),
             _ => self.files.open(self.space.task, &module),

@@ -21,12 +21,17 @@ use crate::abi::{DRIVER_LIBRARY, SHIM_NAME};
 use crate::system::simulation::{self, Simulation};
 
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libshim.so"));
+/// Without it, the code that Julia generates has no names or lines.
+const JULIA_DESCRIBES_CODE: &str = "ENABLE_GDBLISTENER";
 
 /// Makes `command` load the shim, and the simulated driver if there is to be one.
 pub fn configure(command: &mut Command, simulation: Option<&Simulation>) -> anyhow::Result<()> {
     // The user's own libraries stay first, so their wrappers see what they always saw.
     let shim = install(SHIM_NAME, SHIM)?.join(SHIM_NAME);
     command.env("LD_PRELOAD", joined([env::var_os("LD_PRELOAD"), Some(shim.into())]));
+    if env::var_os(JULIA_DESCRIBES_CODE).is_none() {
+        command.env(JULIA_DESCRIBES_CODE, "1");
+    }
     if let Some(simulation) = simulation {
         let folder = install(DRIVER_LIBRARY, simulation::LIBRARY)?;
         // Some programs try this name first. It is there already after the first run.

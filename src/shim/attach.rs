@@ -10,7 +10,7 @@ use crate::abi::record::{
     AREA_BYTES, Header, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
 };
 use crate::local::Local;
-use crate::{arch, driver, lifetime, python, streams, sys};
+use crate::{arch, driver, julia, lifetime, python, streams, sys};
 
 const NO_KEY: u32 = u32::MAX;
 const LONGEST_PATH: usize = 64;
@@ -130,6 +130,7 @@ fn claim_area(path: &CStr) -> Option<()> {
 
     // Threads that get here together do not wait for each other: all but one give their area back.
     HEADER.store(ptr::from_ref(header).cast_mut(), Relaxed);
+    julia::find_runtime();
     let (driver, has_python) = (driver::find_functions(), python::find_interpreter());
     let address = ptr::from_ref(area).cast_mut();
     if PROCESS.compare_exchange(ptr::null_mut(), address, AcqRel, Acquire).is_ok() {

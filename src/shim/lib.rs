@@ -27,6 +27,7 @@ mod end_events;
 mod exports;
 mod failure;
 mod getter;
+mod julia;
 mod kernels;
 mod lifetime;
 mod local;

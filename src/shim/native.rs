@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::abi::installed;
 use crate::abi::record::{Arena, Registers, SiteFrame};
 use crate::cfi::{self, Rule};
-use crate::{lifetime, objects, sys};
+use crate::{julia, lifetime, objects, sys};
 
 const MOST_FRAMES: usize = 48;
 const CACHED_RULES: usize = 1 << 14;
@@ -26,10 +26,12 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// Nothing outside `stack` is read, so on a fiber only the caller is known.
+    /// Nothing outside `stack`, or a Julia task's, is read. So on a fiber only the caller is known.
     #[inline]
     pub fn from(caller: Registers, stack: (u64, u64), stops_at_python: bool) -> Self {
         let Registers { mut pc, mut sp, mut fp } = caller;
+        let is_on_own = (stack.0..stack.1).contains(&sp);
+        let stack = if is_on_own { stack } else { julia::task_stack().unwrap_or(stack) };
         let unloads = lifetime::unloads();
         let mut walk = Self { addresses: [0; MOST_FRAMES], count: 0, hash: unloads };
         while walk.count < MOST_FRAMES && pc != 0 {

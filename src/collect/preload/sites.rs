@@ -7,10 +7,7 @@ use std::task::Poll;
 use super::area::Area;
 use crate::collect::helpers::{Helpers, Pending};
 use crate::evidence::{Frame, Origin, StackId, Stacks};
-use crate::inspect::{self, Answer, ModuleFile, Question};
-
-/// The module of code that was generated in memory.
-const GENERATED: &str = "[generated]";
+use crate::inspect::{self, Answer, GENERATED, ModuleFile, Question};
 
 #[derive(Default)]
 pub struct SiteResolver {
