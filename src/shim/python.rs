@@ -18,6 +18,7 @@ const MOST_FRAMES: usize = 128;
 /// Generated code is often freed, and other code then takes its addresses. So the innermost frames,
 /// where the user's line is, are also told apart by their contents.
 const CHECKED_FRAMES: usize = 6;
+const CHECKED_BYTES: usize = 128;
 const LONGEST_TEXT: usize = 1024;
 
 const UNKNOWN: u8 = 0;
@@ -84,6 +85,15 @@ fn read<T>(address: usize) -> T {
     unsafe { (address as *const T).read_unaligned() }
 }
 
+/// A quick hash of the start and the end of an object's contents.
+#[inline(always)]
+fn digest(start: usize, length: usize) -> u64 {
+    // The object's header lies before contents that are shorter than a word.
+    let tail = read::<u64>(start + length - 8).unbounded_shr(64 - 8 * length.min(8) as u32);
+    let words = (0..length.min(CHECKED_BYTES) / 8).map(|index| read::<u64>(start + 8 * index));
+    words.fold(tail ^ length as u64, |hash, word| hash.rotate_left(7).wrapping_add(word))
+}
+
 /// The frames of a thread that is running Python code.
 pub struct Walk {
     layout: &'static Layout,
@@ -138,18 +148,21 @@ impl Walk {
         if self.layout.minor < 11 { read::<i32>(place).max(0) as usize } else { read(place) }
     }
 
-    /// The first line, the start of the table of lines, and the end of the file's name.
+    /// The first line, the table of lines, and the names of the file and the function.
     #[inline(always)]
     fn fingerprint(&self, code: usize) -> u64 {
         let layout = self.layout;
-        let (lines, file): (usize, usize) =
-            (read(code + layout.code_lines), read(code + layout.code_file));
-        let length: usize = read(file + layout.text_length);
-        let name = layout.text_shape(read(file + layout.text_state));
-        let name = name.map_or(0, |(width, start)| read(file + start + width * length - 8));
-        let table = read::<u64>(lines + layout.bytes_data) ^ read::<u64>(lines + layout.bytes_size);
+        let text = |field: usize| {
+            let object: usize = read(code + field);
+            let length: usize = read(object + layout.text_length);
+            let shape = layout.text_shape(read(object + layout.text_state));
+            shape.map_or(0, |(width, start)| digest(object + start, width * length))
+        };
+        let lines: usize = read(code + layout.code_lines);
+        let table = digest(lines + layout.bytes_data, read(lines + layout.bytes_size));
+        let names = text(layout.code_file) ^ text(layout.code_name).rotate_left(31);
         let first_line = u64::from(read::<u32>(code + layout.code_first_line));
-        (table.rotate_left(17) ^ name).wrapping_add(first_line << 40)
+        (table.rotate_left(17) ^ names).wrapping_add(first_line << 40)
     }
 
     #[cold]

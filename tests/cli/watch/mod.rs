@@ -2,6 +2,7 @@
 
 mod campaign;
 mod findings;
+mod languages;
 mod stacks;
 mod standstills;
 mod transparency;

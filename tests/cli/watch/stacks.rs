@@ -52,3 +52,30 @@ fn stacks_that_need_the_frame_pointer_are_whole_without_a_stop() {
     look_at_bystanders("-O0", 0);
     look_at_bystanders("-O2 -fno-omit-frame-pointer -fstack-clash-protection", 0);
 }
+
+#[test]
+fn a_call_site_has_every_caller_however_it_was_compiled() {
+    const SOURCE: &str = "tests/programs/nested.c";
+    let lines =
+        ["frees", "aligned", "grows", "compares", "sorts"].map(|it| marked_line(SOURCE, it));
+    for flags in ["-O0", "-O2 -fomit-frame-pointer", "-O2 -fno-omit-frame-pointer -no-pie"] {
+        let scratch = Scratch::new();
+        scratch.compile("nested.c", &format!("{flags} -lcuda"));
+        Running::start(&mut scratch.watch("--simulate", &["./program"])).finish().expect(0);
+        assert_eq!(lines_in(&failed_stacks(&scratch.report())[0], SOURCE), lines, "{flags}");
+    }
+}
+
+/// The frames that the shim noted for each call that failed.
+pub fn failed_stacks(report: &Value) -> Vec<Vec<&Value>> {
+    let process = &report["measurements"]["evidence"]["processes"][0];
+    let failed = list(&process["incidents"]).iter().filter(|it| it["facts"]["slow"].is_null());
+    let stacks = failed.map(|it| &process["stacks"]["stacks"][it["call"]["stack"].to_string()]);
+    let frame = |index: &Value| &process["stacks"]["frames"][index.as_u64().unwrap() as usize];
+    stacks.map(|indices| list(indices).iter().map(frame).collect()).collect()
+}
+
+pub fn lines_in(stack: &[&Value], source: &str) -> Vec<usize> {
+    let own = stack.iter().filter(|frame| frame["file"] == format!("{ROOT}/{source}"));
+    own.map(|frame| frame["line"].as_u64().unwrap() as usize).collect()
+}

@@ -56,7 +56,8 @@ impl Offsets {
             next_interpreter: word(64),
             first_thread: word(72),
             modules: word(modules),
-            gil_is_enabled: word(modules + 40),
+            // This one alone is published as an offset within the GIL.
+            gil_is_enabled: word(modules + 32) + word(modules + 40),
             gil_is_locked: word(modules + 48),
             gil_holder: word(modules + 56),
             next_thread: word(thread),
