@@ -57,6 +57,7 @@ pub fn of(job: &Job, has_ended: bool) -> WatchMeasurements {
             calls: losses.calls,
             processes: job.dropped_processes,
         },
+        dump: Vec::new(),
         timeline: Vec::new(),
         omitted_spans: 0,
         evidence: None,

@@ -7,6 +7,7 @@ pub mod gaps;
 mod graph;
 mod incidents;
 pub mod measurements;
+pub mod places;
 mod roots;
 mod rules;
 mod scene;
@@ -20,7 +21,7 @@ use crate::report::model::Finding;
 
 /// Everything that the evidence shows, with one finding for each cause.
 pub fn findings(job: &Job) -> Vec<Finding> {
-    let stalls = job.snapshots.iter().flat_map(|snapshot| stalls::explain(snapshot, job.limits));
+    let stalls = stalls::explain_all(job.snapshots.iter(), job.limits).into_iter();
     let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
     let mut findings = draft::merge(stalls.map(|explained| explained.draft).chain(incidents));
     findings.extend(gaps::findings(job));

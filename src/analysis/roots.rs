@@ -3,7 +3,7 @@
 use super::scene::{Node, Part, Scene};
 use crate::abi::{Call, Role};
 use crate::evidence::{
-    CallSpan, Frame, Marks, Op, ProcessState, Stream, StreamKind, without_parameters,
+    CallSpan, Frame, LockKind, Marks, Op, ProcessState, Stream, StreamKind, without_parameters,
 };
 use crate::report::model::{Root, What};
 
@@ -14,6 +14,10 @@ pub fn stream_name(stream: &Stream) -> String {
         (None, StreamKind::PerThread) => "a per-thread default stream".into(),
         (None, _) => "the default stream".into(),
     }
+}
+
+pub fn lock_noun(kind: LockKind) -> &'static str {
+    if kind == LockKind::RwLock { "read-write lock" } else { "mutex" }
 }
 
 pub fn of_call(pid: u32, rank: Option<u32>, call: &CallSpan, location: Option<&Frame>) -> Root {
@@ -36,6 +40,10 @@ pub fn of_node(scene: &Scene, node: Node) -> Root {
         return match node.part {
             Part::Thread(tid) => Root { tid: Some(tid), ..root(What::Thread) },
             Part::Gil => Root { name: Some("the GIL".into()), ..root(What::Lock) },
+            Part::Lock(address) => {
+                let noun = scene.lock(node).map_or("lock", |lock| lock_noun(lock.kind));
+                Root { name: Some(format!("the {noun} at {address:#x}")), ..root(What::Lock) }
+            }
             _ => Root { name: Some("the driver's lock".into()), ..root(What::Lock) },
         };
     };

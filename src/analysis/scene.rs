@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::abi::Role;
-use crate::evidence::{CallSpan, HostMemory, Limits, Op, OpId, ProcessState, Stream, Thread};
+use crate::evidence::{
+    Blocker, CallSpan, HostMemory, Limits, Lock, Op, OpId, ProcessState, Stream, Thread,
+};
 
 /// Something that can wait, or be waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +23,8 @@ pub enum Part {
     Gil,
     /// The driver's lock, as this thread holds it.
     DriverLock(u32),
+    /// The mutex or read-write lock at this address.
+    Lock(u64),
 }
 
 pub struct Scene<'a> {
@@ -64,6 +68,13 @@ impl<'a> Scene<'a> {
     pub fn thread(&self, node: Node) -> Option<&'a Thread> {
         let Part::Thread(tid) = node.part else { return None };
         self.processes[node.process].thread(tid)
+    }
+
+    pub fn lock(&self, node: Node) -> Option<Lock> {
+        self.state(node).threads.iter().find_map(|thread| match thread.blocker? {
+            Blocker::Lock(lock) if node.part == Part::Lock(lock.address) => Some(lock),
+            _ => None,
+        })
     }
 
     pub fn op(&self, node: Node) -> Option<(&'a Stream, &'a Op)> {

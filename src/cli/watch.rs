@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum, ValueHint};
+use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use signal_hook::low_level::signal_name;
 
 use super::common::{OutputArgs, SHORTEST_THRESHOLD, SHORTEST_TIMEOUT, file};
@@ -15,6 +15,7 @@ const DEFAULT_HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 #[command(override_usage = "gpu-streamdiag watch [OPTIONS] [--] <PROGRAM>...")]
+#[command(group = ArgGroup::new("timeout").multiple(true))]
 pub struct WatchArgs {
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
@@ -23,18 +24,21 @@ pub struct WatchArgs {
     #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = values::duration_from(SHORTEST_THRESHOLD))]
     threshold: Duration,
     /// Report a hang when a call, a callback or a wait has lasted this long [default: 60s]
-    #[arg(long, value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
+    #[arg(long, group = "timeout", value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
     hang_timeout: Option<Duration>,
     /// The same for the driver's start-up [default: 60s, or the hang timeout if that is more]
     #[arg(long, value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
     init_timeout: Option<Duration>,
+    /// Report a hang when no process has given the GPU work for this long [default: never]
+    #[arg(long, group = "timeout", value_name = "DURATION", value_parser = values::duration_from(SHORTEST_TIMEOUT))]
+    pub idle_timeout: Option<Duration>,
     /// End the program and all its children on a hang or a long wait, and exit 124
-    #[arg(long, requires = "hang_timeout")]
+    #[arg(long, requires = "timeout")]
     pub kill_on_hang: bool,
     /// Exit with this status if the program exits 0 but there is an error finding
     #[arg(long, value_name = "N", value_parser = exit_code)]
     pub error_exitcode: Option<u8>,
-    /// Print every thread's state on this signal, such as USR2, and keep it from the program
+    /// Print and save every thread's state on this signal, such as USR2, and keep it from the program
     #[arg(long, value_name = "SIG", value_parser = signal)]
     pub dump_signal: Option<i32>,
     /// How often the GPU reports its progress, which tells which launch is stuck or has faulted

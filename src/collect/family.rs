@@ -131,6 +131,11 @@ impl Family {
         self.strangers.extend(strangers);
     }
 
+    /// Whether a process that uses CUDA unseen still runs.
+    pub fn has_unseen_member(&self) -> bool {
+        self.unseen.iter().any(|unseen| self.members.contains_key(&unseen.pid))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.members.values().all(|member| member.survey.is_none())
     }

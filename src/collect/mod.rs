@@ -2,5 +2,6 @@
 
 mod family;
 mod helpers;
+mod motion;
 pub mod preload;
 mod snapshot;

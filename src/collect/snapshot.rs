@@ -6,6 +6,7 @@ use std::task::Poll;
 use super::helpers::{Helpers, Pending};
 use crate::evidence::{Frame, Origin, ProcessState, Snapshot, StackId, Thread};
 use crate::inspect::{Answer, KnownThread, Question, Survey, ThreadView};
+use crate::system::procfs::Stat;
 
 /// Stacks that are read from outside have ids from here on, above those of the shim's call sites.
 const FIRST_STACK: StackId = 1 << 20;
@@ -24,7 +25,8 @@ enum Reading {
 
 impl Draft {
     /// Adds a process, with all that is known of it without reading it.
-    pub fn add(&mut self, state: ProcessState, known: Vec<KnownThread>, helpers: &Helpers) {
+    pub fn add(&mut self, mut state: ProcessState, known: Vec<KnownThread>, helpers: &Helpers) {
+        state.is_stopped = Stat::of(state.pid).is_some_and(|stat| stat.is_stopped);
         self.readings.push(Reading::Pending(helpers.ask(state.pid, Question::Threads(known))));
         self.snapshot.processes.push(state);
     }
@@ -64,6 +66,7 @@ impl Draft {
                 *thread = ThreadView {
                     tid: thread.tid,
                     name: thread.name.take(),
+                    usage: thread.usage,
                     ..ThreadView::default()
                 };
             }
@@ -97,7 +100,7 @@ fn add_threads(state: &mut ProcessState, views: Vec<ThreadView>) {
         }
         thread.name = view.name.or(thread.name.take());
         thread.holds_gil = view.holds_gil;
-        thread.blocker = view.blocker;
+        (thread.blocker, thread.usage) = (view.blocker, view.usage);
         // A thread in a polling loop is hardly ever asleep, and its site says all that is needed.
         thread.stack_gap = view.gap.filter(|_| !thread.is_polling || thread.stack.is_none());
     }

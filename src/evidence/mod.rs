@@ -6,6 +6,7 @@
 
 mod calls;
 mod history;
+mod host;
 mod snapshot;
 mod stack;
 mod stream;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::abi::Call;
 pub use calls::{CallSpan, HostMemory, Times};
 pub use history::*;
+pub use host::*;
 pub use snapshot::*;
 pub use stack::*;
 pub use stream::*;

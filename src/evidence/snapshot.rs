@@ -5,7 +5,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CallSpan, Ending, StackId, Stacks, Work, is_default};
+use super::{
+    Blocker, CallSpan, Ending, Motion, StackId, Stacks, Standstill, Usage, Work, is_default,
+};
 use crate::abi::{Call, Code};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -15,6 +17,9 @@ pub struct Snapshot {
     /// How many earlier stalls at the same places it stands for, and how long those lasted.
     #[serde(skip_serializing_if = "is_default")]
     pub repeats: super::Times,
+    /// Set if it was taken because the job had left the GPU alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standstill: Option<Standstill>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +31,9 @@ pub struct ProcessState {
     pub command: String,
     /// What has become of it by now.
     pub ending: Ending,
+    /// Whether a signal or a debugger had stopped it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_stopped: bool,
     /// When the snapshot was taken.
     pub now_ns: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -58,6 +66,11 @@ pub struct Thread {
     /// What it sleeps on outside the driver.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocker: Option<Blocker>,
+    /// Null if there was no sample before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub motion: Option<Motion>,
+    #[serde(skip)]
+    pub usage: Option<Usage>,
     pub stack: Option<StackId>,
     /// Why the stack is missing, or a part of it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,11 +80,11 @@ pub struct Thread {
     pub last_calls: Vec<CallRun>,
 }
 
-/// Something on the host that a thread sleeps on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Blocker {
-    Gil,
+impl Thread {
+    /// Whether two samples have found it in different places, or in different waits.
+    pub fn has_moved(&self) -> bool {
+        self.motion.is_some_and(|motion| motion.still.is_zero())
+    }
 }
 
 /// Calls in a row that were alike.

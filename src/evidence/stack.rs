@@ -146,6 +146,10 @@ impl Frame {
         self.origin == Origin::User || self.language != Language::Native
     }
 
+    pub fn is_users(&self) -> bool {
+        self.origin == Origin::User
+    }
+
     /// The same place in any build, or in any process.
     pub fn key(&self) -> Self {
         let is_known = self.line.is_some();

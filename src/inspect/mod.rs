@@ -5,6 +5,7 @@
 
 mod files;
 mod interleave;
+mod locks;
 mod python;
 mod registers;
 mod space;
@@ -17,7 +18,7 @@ use std::io::{self, BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Blocker, Frame};
+use crate::evidence::{Blocker, Frame, Usage};
 use files::Files;
 pub use files::ModuleFile;
 use python::Python;
@@ -83,6 +84,7 @@ pub struct ThreadView {
     pub name: Option<String>,
     pub holds_gil: bool,
     pub blocker: Option<Blocker>,
+    pub usage: Option<Usage>,
     /// Innermost first.
     pub frames: Vec<Frame>,
     /// Why the frames are missing, or some of them.
@@ -142,7 +144,9 @@ impl Inspector {
                 let python = python(&space);
                 Answer::Threads(
                     space.survey(),
-                    threads::read(&space, &known, python, &mut self.files),
+                    locks::around(&space, || {
+                        threads::read(&space, &known, python, &mut self.files)
+                    }),
                 )
             }
         }

@@ -82,6 +82,8 @@ struct Received {
 pub struct Signalled {
     pub dump: bool,
     pub resumed: bool,
+    /// Whether the program was told to end.
+    pub interrupted: bool,
 }
 
 impl Relay {
@@ -153,6 +155,7 @@ impl Relay {
                 // It is not to be sent back, and must not pass for a later one.
                 self.witness_got(signal);
             } else {
+                signalled.interrupted |= crate::system::signals::INTERRUPTIONS.contains(&signal);
                 let from_terminal = info.ssi_code == libc::SI_KERNEL;
                 self.undecided.push(Received { signal, at: Instant::now(), from_terminal });
             }

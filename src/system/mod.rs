@@ -3,3 +3,4 @@
 pub mod procfs;
 pub mod signals;
 pub mod simulation;
+pub mod status;

@@ -8,6 +8,8 @@ pub struct Stat {
     pub name: String,
     pub parent: u32,
     pub is_stopped: bool,
+    /// Whether it was forked, and has run no other program since.
+    pub is_fork: bool,
     /// Whether it is more than an exit status.
     pub is_alive: bool,
     /// Whether this very thread has ended, and then with which wait status.
@@ -42,6 +44,7 @@ impl Stat {
             status: number(52).unwrap_or(0) as i32,
             parent: number(4)? as u32,
             is_stopped: matches!(fields[0], "T" | "t"),
+            is_fork: number(9)? & libc::PF_FORKNOEXEC as u64 != 0,
             // The first thread may end before the others.
             is_alive: !has_ended || number(20)? > 1,
             started: number(22)?,

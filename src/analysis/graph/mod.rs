@@ -28,6 +28,9 @@ pub enum Rule {
     CallbackTurn,
     LongCallback,
     Gil,
+    Lock,
+    Join,
+    Child,
     /// From a lock to the thread that has it.
     Holder,
 }

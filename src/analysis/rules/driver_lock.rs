@@ -3,11 +3,18 @@
 use crate::abi::{Call, Role};
 use crate::analysis::graph::{Certainty, Graph, Rule};
 use crate::analysis::scene::{Part, Subject};
-use crate::evidence::{CallSpan, HostMemory};
+use crate::evidence::{Blocker, CallSpan, HostMemory, Lock, Owner};
 
 pub fn draw(subject: &Subject, graph: &mut Graph) {
-    for (index, call) in subject.calls.iter().enumerate() {
-        if let Some(holder) = subject.calls[..index].iter().find(|earlier| holds_up(earlier, call))
+    let owner = |tid| match subject.thread(tid)?.blocker? {
+        Blocker::Lock(Lock { owner: Owner::Thread { tid, .. }, .. }) => Some(tid),
+        _ => None,
+    };
+    // Where a lock's owner has been read, there is nothing to infer.
+    for (index, call) in subject.calls.iter().enumerate().filter(|it| owner(it.1.tid).is_none()) {
+        if let Some(holder) = subject.calls[..index]
+            .iter()
+            .find(|earlier| holds_up(earlier, call) && owner(earlier.tid) != Some(call.tid))
         {
             let lock = subject.node(Part::DriverLock(holder.tid));
             graph.add(subject.thread_node(call.tid), lock, Rule::DriverLock, Certainty::Inferred);

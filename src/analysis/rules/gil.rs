@@ -5,7 +5,7 @@ use crate::analysis::scene::{Part, Subject};
 use crate::evidence::Blocker;
 
 pub fn draw(subject: &Subject, graph: &mut Graph) {
-    let threads = || subject.state.threads.iter();
+    let threads = || subject.state.threads.iter().filter(|thread| !thread.has_moved());
     // A polling loop may let go of the GIL between its queries.
     let Some(holder) = threads().find(|thread| thread.holds_gil && !thread.is_polling) else {
         return;

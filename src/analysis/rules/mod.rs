@@ -9,6 +9,7 @@ mod full_device;
 pub mod full_queue;
 mod gil;
 mod legacy_stream;
+mod locks;
 mod stream_order;
 
 use super::graph::Graph;
@@ -29,11 +30,20 @@ const RULES: &[fn(&Subject, &mut Graph)] = &[
     gil::draw,
 ];
 
+/// Only the waits of threads for each other.
+pub fn draw_host(scene: &Scene) -> Graph {
+    let mut graph = Graph::default();
+    scene.processes.iter().for_each(|subject| gil::draw(subject, &mut graph));
+    locks::draw(scene, &mut graph);
+    graph
+}
+
 pub fn draw(scene: &Scene) -> Graph {
     let mut graph = Graph::default();
     for subject in &scene.processes {
         RULES.iter().for_each(|rule| rule(subject, &mut graph));
     }
+    locks::draw(scene, &mut graph);
     // It comes last, since it is only for callbacks that nothing else explains.
     callbacks::draw_long_callbacks(scene, &mut graph);
     graph

@@ -3,16 +3,21 @@
 use crate::analysis::graph::{Certainty, Edge, Rule, Trace};
 use crate::analysis::roots::{self, stream_name};
 use crate::analysis::scene::{Node, Scene};
-use crate::evidence::{Frame, Stall};
+use crate::evidence::{Frame, Owner, Stall};
 use crate::report::model::{Link, Root, What, process_name, thread_label};
 
 /// `root` is named by the last link, if it is on the device.
-pub fn links(scene: &Scene, trace: &Trace, stall: &Stall, root: Option<&Root>) -> Vec<Link> {
+pub fn links(
+    scene: &Scene,
+    trace: &Trace,
+    stall: Option<&Stall>,
+    root: Option<&Root>,
+) -> Vec<Link> {
     let (start, path) = (trace.path[0].0, &trace.path);
     let text = match scene.thread(start) {
         Some(_) => format!("{} {}", who(scene, start, None), doing(scene, start)),
         None => {
-            let site = scene.state(start).stacks.location(stall.wait.span.stack);
+            let site = scene.state(start).stacks.location(stall.and_then(|it| it.wait.span.stack));
             format!("the program is idle, and its callback queued{} has not run", at(site))
         }
     };
@@ -154,6 +159,18 @@ fn hop(
             format!("which does not return, and probably waits for {}{}", thread(), and_doing())
         }
         Rule::Gil => format!("{waits} the GIL"),
+        Rule::Lock => {
+            let lock = roots::of_node(scene, to).name.unwrap_or_default();
+            let fate = match scene.lock(to).map(|lock| lock.owner) {
+                Some(Owner::Gone(tid)) => format!(", whose owner, thread {tid}, has ended"),
+                Some(Owner::BeforeFork(tid)) => {
+                    format!(", which thread {tid} of its parent held at the fork")
+                }
+                _ => String::new(),
+            };
+            format!("{waits} {lock}{fate}")
+        }
+        Rule::Join | Rule::Child => format!("{waits} the end of {}{}", thread(), and_doing()),
         Rule::Holder => format!("which is held by {}{}", thread(), and_doing()),
     })
 }

@@ -1,9 +1,11 @@
 //! What the waits that have outlasted their timeout come down to. Waits with one cause make one finding.
 
 mod chain;
+mod locks;
+mod standstill;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::draft::Draft;
 use super::graph::{Cause, Search, Trace};
@@ -16,7 +18,7 @@ use crate::units;
 /// One cause.
 pub struct Explained {
     pub(super) draft: Draft,
-    /// The stalls that it accounts for, by process id.
+    /// The stalls that it accounts for, by process id. A standstill has none.
     pub stalls: Vec<(u32, WaitId)>,
     pub state: State,
 }
@@ -33,6 +35,10 @@ pub enum State {
 }
 
 impl Explained {
+    fn of_standstill(draft: Draft, state: State) -> Self {
+        Self { draft, stalls: Vec::new(), state }
+    }
+
     pub fn into_finding(self) -> Finding {
         self.draft.finish()
     }
@@ -50,6 +56,40 @@ struct Group<'a> {
     scene: &'a Scene<'a>,
     search: &'a Search<'a>,
     parties: Vec<Party<'a>>,
+}
+
+/// The stalls of all the snapshots, and then what a standstill adds to them.
+pub fn explain_all<'a>(
+    snapshots: impl IntoIterator<Item = &'a Snapshot>,
+    limits: Limits,
+) -> Vec<Explained> {
+    let (idle, stalled): (Vec<_>, Vec<_>) =
+        snapshots.into_iter().partition(|snapshot| snapshot.standstill.is_some());
+    let mut all: Vec<_> = stalled.into_iter().flat_map(|it| explain(it, limits)).collect();
+    for (snapshot, standstill) in idle.into_iter().filter_map(|it| Some((it, it.standstill?))) {
+        if standstill.has_ended {
+            all.extend(standstill::explain(snapshot, standstill));
+            continue;
+        }
+        all.extend(locks::deadlocks(snapshot, standstill, limits, &deadlocked(&all)));
+        // A stall that goes on says more, but a warning does not stand in for an error.
+        let says_more = |it: &Explained| {
+            it.state != State::Ended
+                && (!standstill.is_overdue() || it.draft.finding.severity == Severity::Error)
+        };
+        if !all.iter().any(says_more) {
+            all.extend(standstill::explain(snapshot, standstill));
+        }
+    }
+    all
+}
+
+/// The process and thread ids in the deadlocks that go on.
+fn deadlocked(all: &[Explained]) -> HashSet<(u32, u32)> {
+    let stuck = all.iter().filter(|it| it.state == State::Stuck).map(|it| &it.draft.finding);
+    let roots = stuck.filter(|it| it.kind == Kind::Deadlock).filter_map(|it| it.root.as_deref());
+    let members = roots.flat_map(|root| root.members.iter().chain([root]));
+    members.filter_map(|member| Some((member.pid, member.tid?))).collect()
 }
 
 pub fn explain(snapshot: &Snapshot, limits: Limits) -> Vec<Explained> {
@@ -156,7 +196,7 @@ impl<'a> Group<'a> {
     fn explain(self) -> Explained {
         let (scene, (lead, stall)) = (self.scene, self.lead());
         let verdict::Verdict { mut finding, site, mut state } = verdict::of(&self);
-        finding.chain = chain::links(scene, &lead.trace, stall, finding.root.as_deref());
+        finding.chain = chain::links(scene, &lead.trace, Some(stall), finding.root.as_deref());
         finding.threads = self.threads();
         if let Some(holder) = finding.threads.iter().find(|thread| thread.holds_interpreter_lock) {
             let tid = holder.tid;
@@ -201,14 +241,14 @@ impl<'a> Group<'a> {
         }
         // A victim's wait passes through another thread's call.
         let is_in_call = |node| scene.thread(node).is_some_and(|thread| thread.call.is_some());
-        let victims: std::collections::HashSet<_> = (self.parties.iter())
+        let victims: HashSet<_> = (self.parties.iter())
             .filter(|party| {
                 party.trace.path.iter().any(|step| step.0 != party.node && is_in_call(step.0))
             })
             .filter(|party| party.trace.path.last().is_none_or(|last| last.0 != party.node))
             .map(|party| party.node)
             .collect();
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let state = |node: Node| {
             let mut thread = threads::of(scene.state(node), scene.thread(node)?);
             if thread.role == ThreadRole::Caller && victims.contains(&node) {

@@ -1,11 +1,11 @@
 //! What a cause is: a deadlock, a hang, or only a long wait.
 
-use super::{Group, State};
+use super::{Group, State, locks};
 use crate::abi::Role;
 use crate::analysis::advice::{self, Reason};
 use crate::analysis::graph::{self, Rule, Step};
 use crate::analysis::roots;
-use crate::analysis::scene::{Node, Part};
+use crate::analysis::scene::{Node, Part, Scene};
 use crate::evidence::{CallSpan, Frame, Wait, WaitKind};
 use crate::report::model::{Cause, Finding, Kind, Root, What};
 use crate::units;
@@ -19,16 +19,18 @@ pub struct Verdict {
 pub fn of(group: &Group) -> Verdict {
     let trace = &group.lead().0.trace;
     match &trace.cause {
-        graph::Cause::Cycle(_) => deadlock(group, &trace.path),
-        graph::Cause::Candidates(nodes) => blocked(group, nodes),
+        graph::Cause::Cycle(_) => deadlock(group.scene, &trace.path),
+        graph::Cause::Candidates(nodes) => {
+            locks::abandoned(group.scene, trace).unwrap_or_else(|| blocked(group, nodes))
+        }
     }
 }
 
 /// The last call on a path, which is the one nearest to the cause, and where it was made.
-fn nearest_call<'a>(group: &Group<'a>, path: &[Step]) -> Option<(&'a CallSpan, Option<&'a Frame>)> {
+fn nearest_call<'a>(scene: &Scene<'a>, path: &[Step]) -> Option<(&'a CallSpan, Option<&'a Frame>)> {
     path.iter().rev().find_map(|&(node, _)| {
-        let thread = group.scene.thread(node)?;
-        Some((thread.call.as_ref()?, group.scene.state(node).stacks.location(thread.stack)))
+        let thread = scene.thread(node)?;
+        Some((thread.call.as_ref()?, scene.state(node).stacks.location(thread.stack)))
     })
 }
 
@@ -38,8 +40,7 @@ fn at(site: Option<&Frame>) -> String {
         .unwrap_or_default()
 }
 
-fn deadlock(group: &Group, path: &[Step]) -> Verdict {
-    let scene = group.scene;
+pub fn deadlock(scene: &Scene, path: &[Step]) -> Verdict {
     let entry =
         path.iter().position(|step| Some(step.0) == path.last().map(|last| last.0)).unwrap_or(0);
     let cycle = &path[entry + 1..];
@@ -51,10 +52,17 @@ fn deadlock(group: &Group, path: &[Step]) -> Verdict {
         .filter(is_member)
         .map(|it| roots::of_node(scene, it.0))
         .collect();
-    let waiter = nearest_call(group, cycle);
+    let waiter = nearest_call(scene, cycle);
     let callback = cycle.iter().find_map(|step| scene.thread(step.0)?.callback.as_ref());
-    let site =
-        waiter.and_then(|it| it.1).or(members.iter().find_map(|it| it.location.as_ref())).cloned();
+    // It is the holder of the GIL that should have let go of it.
+    let holder = cycle.iter().find_map(|&(node, _)| {
+        scene.state(node).stacks.location(scene.thread(node).filter(|it| it.holds_gil)?.stack)
+    });
+    let site = waiter
+        .and_then(|it| it.1)
+        .or(holder)
+        .or(members.iter().find_map(|it| it.location.as_ref()))
+        .cloned();
 
     let finding = match (waiter, callback) {
         (Some((waiter, _)), Some(callback)) => {
@@ -70,6 +78,16 @@ fn deadlock(group: &Group, path: &[Step]) -> Verdict {
                     .remedy("A callback must not wait for anything that a thread holds while it calls CUDA. Hand its work to a thread of your own.")
                     .cause(Cause::Callback),
             }
+        }
+        _ if members.len() == 2 && has_rule(Rule::Lock) => {
+            Finding::error(Kind::Deadlock, format!("a thread waits for a lock that it holds itself{}", at(site.as_ref())))
+                .remedy("Release the lock before the call that takes it again, or use a recursive mutex.")
+                .cause(Cause::Lock)
+        }
+        _ if has_rule(Rule::Gil) => {
+            Finding::error(Kind::Deadlock, format!("threads wait for each other in a cycle through the GIL{}", at(site.as_ref())))
+                .remedy("Release the GIL before waiting for a lock or a thread (Py_BEGIN_ALLOW_THREADS, `with nogil`).")
+                .cause(Cause::InterpreterLock)
         }
         _ => Finding::error(Kind::Deadlock, format!("threads wait for each other in a cycle{}", at(site.as_ref())))
             .remedy("Take the locks in the same order everywhere, and hold none while waiting for another thread.")
@@ -89,7 +107,7 @@ fn deadlock(group: &Group, path: &[Step]) -> Verdict {
 fn blocked(group: &Group, candidates: &[Node]) -> Verdict {
     let (scene, (lead, stall)) = (group.scene, group.lead());
     let root = roots::of_candidates(scene, candidates);
-    let (span, call_site) = nearest_call(group, &lead.trace.path).unwrap_or_else(|| {
+    let (span, call_site) = nearest_call(scene, &lead.trace.path).unwrap_or_else(|| {
         (&stall.wait.span, scene.state(lead.node).stacks.location(stall.wait.span.stack))
     });
     let stalled = candidates.iter().filter_map(|&node| group.search.stalled(node)).min();

@@ -12,6 +12,7 @@ mod liveness;
 mod pauses;
 mod sites;
 mod snapshots;
+mod standstills;
 mod streams;
 mod ticks;
 mod tracker;
@@ -44,6 +45,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub limits: Limits,
+    pub idle_timeout: Option<Duration>,
     pub marks: Marks,
     pub keeps_timeline: bool,
 }
@@ -149,6 +151,12 @@ impl Collector {
     /// Call it before killing the job: a wait that the kill ends did not end by itself.
     pub fn freeze(&mut self) {
         self.snapshots.is_frozen = true;
+        self.expect_end();
+    }
+
+    /// Call it when the job is told to end. It then keeps its standstill, however it exits.
+    pub fn expect_end(&mut self) {
+        self.snapshots.standstills.is_ending = true;
     }
 
     /// Completes the evidence, once the program has ended or been given up on.
@@ -170,20 +178,22 @@ impl Collector {
         // Only its parent knows this for certain.
         self.archive.set_ending(program, ending);
         self.snapshots.set_ending(program, ending);
+        self.snapshots.standstills.finish(ending);
     }
 
     /// The snapshots alone, which is all that a stall's finding rests on.
-    pub fn snapshots(&self) -> &[Snapshot] {
-        &self.snapshots.taken
+    pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.snapshots.taken.iter().chain(self.snapshots.standstills.snapshots())
     }
 
     /// All the evidence so far.
     pub fn job(&mut self) -> Job {
+        let snapshots = self.snapshots().cloned().collect();
         let running = self.trackers.iter_mut().map(Tracker::evidence);
         Job {
             limits: self.settings.limits,
             processes: self.archive.processes().cloned().chain(running).collect(),
-            snapshots: self.snapshots.taken.clone(),
+            snapshots,
             omitted: self.archive.omitted.clone(),
             unseen: self.family.unseen.clone(),
             dropped_processes: self.record.header().dropped_processes.load(Relaxed),

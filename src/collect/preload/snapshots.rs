@@ -3,8 +3,10 @@
 //! The newest snapshot has every stall that goes on. An older one is kept only for stalls that
 //! ended, or whose process did.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::standstills::{Activity, Standstills};
 use super::tracker::Tracker;
 use super::{Collector, PATIENCE, Tick};
 use crate::abi::{Call, clock};
@@ -18,6 +20,7 @@ const MOST_OTHER_PROCESSES: usize = 512;
 #[derive(Default)]
 pub struct Snapshots {
     pub taken: Vec<Snapshot>,
+    pub standstills: Standstills,
     pub wants_dump: bool,
     pub dump: Option<Snapshot>,
     /// No stall ends any more, and no snapshot is begun.
@@ -27,9 +30,16 @@ pub struct Snapshots {
     last_taken_ns: u64,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Stall,
+    Dump,
+    Standstill,
+}
+
 struct Taking {
     draft: Draft,
-    is_dump: bool,
+    purpose: Purpose,
     /// How many answers were missing at the last look, and for how long none has come.
     missing: usize,
     quiet: Duration,
@@ -105,15 +115,30 @@ fn places(snapshot: &Snapshot) -> Vec<(u32, WaitKind, Call, Option<StackId>)> {
 impl Collector {
     /// Says whether a stall has begun, changed or ended.
     pub(super) fn tick_snapshots(&mut self, tick: Tick) -> bool {
-        let has_changed = self.follow_stalls();
+        let has_changed = self.follow_stalls() | self.follow_standstill(tick);
         if self.snapshots.taking.is_none() && !self.snapshots.is_frozen && !self.snapshots.is_closed
         {
-            let is_dump = std::mem::take(&mut self.snapshots.wants_dump);
-            if is_dump || self.is_snapshot_due(tick.now_ns) {
-                self.begin_snapshot(tick.now_ns, is_dump);
+            if std::mem::take(&mut self.snapshots.wants_dump) {
+                self.begin_snapshot(tick.now_ns, Purpose::Dump);
+            } else if self.is_snapshot_due(tick.now_ns) {
+                self.begin_snapshot(tick.now_ns, Purpose::Stall);
+            } else if self.snapshots.standstills.begin(self.settings) {
+                self.begin_snapshot(tick.now_ns, Purpose::Standstill);
             }
         }
         self.finish_snapshot(tick) | self.note_lost_callbacks() | has_changed
+    }
+
+    fn follow_standstill(&mut self, tick: Tick) -> bool {
+        if self.snapshots.is_frozen || self.snapshots.is_closed {
+            return false;
+        }
+        let running = || self.trackers.iter().filter(|tracker| tracker.is_running());
+        let mut waits = running().flat_map(|tracker| &tracker.waits);
+        let is_excused = waits.any(|wait| wait.span.call.role().is_startup())
+            || (running().next().is_some() && running().all(Tracker::is_stopped));
+        let has_worked = self.trackers.iter_mut().fold(false, |any, it| it.has_worked() | any);
+        self.snapshots.standstills.tick(tick, Activity { has_worked, is_excused })
     }
 
     fn follow_stalls(&mut self) -> bool {
@@ -158,7 +183,7 @@ impl Collector {
         self.trackers.iter().any(is_due)
     }
 
-    fn begin_snapshot(&mut self, now_ns: u64, is_dump: bool) {
+    fn begin_snapshot(&mut self, now_ns: u64, purpose: Purpose) {
         let mut draft = Draft::default();
         for tracker in self.trackers.iter_mut().filter(|tracker| tracker.is_running()) {
             let (state, known) = tracker.describe(now_ns, &self.helpers);
@@ -180,8 +205,8 @@ impl Collector {
             }
         }
         self.snapshots.taking =
-            Some(Taking { draft, is_dump, missing: usize::MAX, quiet: Duration::ZERO });
-        if !is_dump {
+            Some(Taking { draft, purpose, missing: usize::MAX, quiet: Duration::ZERO });
+        if purpose == Purpose::Stall {
             self.snapshots.last_taken_ns = now_ns;
         }
     }
@@ -200,7 +225,7 @@ impl Collector {
             taking.missing = missing.min(taking.missing);
             missing == 0 || taking.quiet >= PATIENCE
         };
-        let Some(Taking { draft, is_dump, .. }) = self.snapshots.taking.take_if(is_ready) else {
+        let Some(Taking { draft, purpose, .. }) = self.snapshots.taking.take_if(is_ready) else {
             return false;
         };
         let snapshot = draft.finish(|state, survey| {
@@ -220,11 +245,16 @@ impl Collector {
             }
             tracker.complete(state)
         });
-        match is_dump {
-            true => self.snapshots.dump = Some(snapshot),
-            false => self.snapshots.add(snapshot),
+        match purpose {
+            Purpose::Dump => self.snapshots.dump = Some(snapshot),
+            Purpose::Stall => self.snapshots.add(snapshot),
+            Purpose::Standstill => {
+                let is_unsure = self.family.has_unseen_member()
+                    || self.record.header().dropped_processes.load(Relaxed) > 0;
+                return self.snapshots.standstills.add(snapshot, self.settings, is_unsure);
+            }
         }
-        !is_dump
+        purpose == Purpose::Stall
     }
 
     /// A callback that has not run by the end of its process never will, however short the time.

@@ -91,6 +91,7 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
     }
     let settings = Settings {
         limits: args.limits(),
+        idle_timeout: args.idle_timeout,
         marks: args.marks(),
         keeps_timeline: args.trace.is_some(),
     };
@@ -159,11 +160,13 @@ impl Session<'_> {
                     .extend(self.kill(program, relay).into_iter().map(gaps::left_behind));
                 break;
             }
-            if let Some(saver) = saver.filter(|_| has_changed || saved.elapsed() >= REFRESH) {
+            let dump = self.collector.take_dump().map(|snapshot| self.live.dump(&snapshot));
+            if let Some(saver) =
+                saver.filter(|_| has_changed || dump.is_some() || saved.elapsed() >= REFRESH)
+            {
                 saver.offer(self.report(None));
                 saved = Instant::now();
             }
-            let dump = self.collector.take_dump().map(|snapshot| self.live.dump(&snapshot));
             self.live.take_news().into_iter().chain(dump).for_each(|text| printer.offer(text));
         }
         self.collector
@@ -177,6 +180,9 @@ impl Session<'_> {
         program.reap();
         if signalled.dump {
             self.collector.request_dump();
+        }
+        if signalled.interrupted {
+            self.collector.expect_end();
         }
         self.collector.tick(signalled.resumed)
     }
@@ -215,6 +221,7 @@ impl Session<'_> {
         seen.exit_code = status.and_then(|status| status.code());
         seen.killed_on_hang = ending.is_some_and(|ending| ending.killed_on_hang);
         (seen.timeline, seen.omitted_spans) = measurements::timeline(&job, collector.started_ns);
+        seen.dump = self.live.last_dump.clone();
         let mut findings = analysis::findings(&job);
         findings.extend(ending.into_iter().flat_map(|ending| ending.findings.clone()));
         if status.is_some() && job.processes.is_empty() {
@@ -228,6 +235,7 @@ impl Session<'_> {
             threshold_ms: units::to_millis(limits.threshold),
             hang_timeout_s: limits.hang.as_secs_f64(),
             init_timeout_s: limits.init.as_secs_f64(),
+            idle_timeout_s: args.idle_timeout.map(|timeout| timeout.as_secs_f64()),
             kill_on_hang: args.kill_on_hang,
             error_exitcode: args.error_exitcode,
             dump_signal: args.dump_signal,

@@ -59,6 +59,9 @@ pub enum Cause {
     Callback,
     InterpreterLock,
     Lock,
+    AbandonedLock,
+    ForkedLock,
+    Idle,
     DeviceError,
     Silence,
     // Calls that block.

@@ -65,6 +65,7 @@ pub enum Kind {
     InvalidFree,
     HiddenSync,
     LongWait,
+    Standstill,
     ContextChurn,
     ForkedChild,
     Incomplete,

@@ -12,6 +12,8 @@ pub struct WatchSettings {
     pub threshold_ms: f64,
     pub hang_timeout_s: f64,
     pub init_timeout_s: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_timeout_s: Option<f64>,
     pub kill_on_hang: bool,
     pub error_exitcode: Option<u8>,
     pub dump_signal: Option<i32>,
@@ -38,6 +40,9 @@ pub struct WatchMeasurements {
     /// The threads that were in a call when their process, or the run, ended.
     pub unfinished: Vec<ThreadState>,
     pub dropped: Dropped,
+    /// The threads as the last `--dump-signal` found them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dump: Vec<ThreadState>,
     /// The slow and the most recent calls. It is filled in only with `--trace`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Span>,

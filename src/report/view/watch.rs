@@ -3,7 +3,7 @@
 use super::Block;
 use crate::evidence::{Frame, shortened};
 use crate::report::model::{
-    CallTime, Finding, Kind, WatchMeasurements, WatchSettings, process_name,
+    CallTime, Finding, Kind, ThreadState, WatchMeasurements, WatchSettings, process_name,
 };
 use crate::units;
 
@@ -50,16 +50,20 @@ pub fn blocks(
     let table = Block::table(["call", ">slow calls", ">total", ">max", "where"], rows);
     section("Worst call sites", table, seen.sites.len(), MOST_SITES);
 
-    let rows = seen.unfinished.iter().take(MOST_UNFINISHED).map(|thread| {
+    let row = |thread: &ThreadState| {
         let place = thread.location.as_ref().map(Frame::short).unwrap_or_default();
         [thread.identity(), thread.activity(), place]
-    });
+    };
+    let rows = seen.unfinished.iter().take(MOST_UNFINISHED).map(row);
     section(
         "Unfinished at the end",
         Block::table(["thread", "doing", "where"], rows),
         seen.unfinished.len(),
         MOST_UNFINISHED,
     );
+    let rows = seen.dump.iter().take(MOST_UNFINISHED).map(row);
+    let table = Block::table(["thread", "doing", "where"], rows);
+    section("At the last dump signal", table, seen.dump.len(), MOST_UNFINISHED);
     // The times of a program that hung would only push the cause off the screen.
     let is_hang =
         |it: &Finding| matches!(it.kind, Kind::Hang | Kind::Deadlock) && it.root.is_some();

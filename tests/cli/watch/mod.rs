@@ -2,6 +2,7 @@
 
 mod campaign;
 mod findings;
+mod idle;
 mod standstills;
 mod transparency;
 mod ways_in;

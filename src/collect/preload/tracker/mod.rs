@@ -42,6 +42,8 @@ pub struct Tracker {
     was_stopped: bool,
     pauses: Pauses,
     calm: Calm,
+    /// The sum of its streams' positions at the last look.
+    pulse: u64,
     history: History,
     graphs: Graphs,
     sites: SiteResolver,
@@ -78,6 +80,7 @@ impl Tracker {
             was_stopped: false,
             pauses: Pauses::default(),
             calm: Calm::default(),
+            pulse: 0,
             history: History::default(),
             graphs: Graphs::default(),
             sites: SiteResolver::default(),
@@ -92,6 +95,19 @@ impl Tracker {
 
     pub fn is_running(&self) -> bool {
         !self.is_over
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.was_stopped
+    }
+
+    /// Whether it has queued work since this was last asked, or some of its work has finished.
+    pub fn has_worked(&mut self) -> bool {
+        let all = &self.area.streams;
+        let slots = 0..all.slots.len().min(all.used.load(Relaxed) as usize);
+        let positions = slots.flat_map(|slot| [all.slots[slot].queued().0, all.completed(slot)]);
+        let pulse = positions.fold(all.untracked.load(Relaxed), u64::wrapping_add);
+        std::mem::replace(&mut self.pulse, pulse) != pulse
     }
 
     pub fn is_asking(&self) -> bool {

@@ -1,0 +1,245 @@
+//! Where the processes of a job are, with those in the same place taken together, as STAT does:
+//! "ranks 0-2,4-63 are in all_reduce at train.py:40; rank 3 is in save at io.py:12".
+//!
+//! It takes time in proportion to the number of threads. Process ids need not be unique.
+
+use std::collections::HashMap;
+
+use super::roots;
+use crate::evidence::{
+    Blocker, Ending, Frame, Owner, ProcessState, Snapshot, Thread, without_parameters,
+};
+use crate::units;
+
+/// A sentence names this many groups, and this many runs of ranks or process ids in each.
+const MOST_GROUPS: usize = 8;
+const MOST_RUNS: usize = 8;
+/// The names of decorators, which say nothing of the function that was called.
+const WRAPPERS: [&str; 7] =
+    ["wrapper", "wrapped", "wrap", "inner", "decorate_context", "_wrapped_call_impl", "_call_impl"];
+
+/// Processes whose chief threads have the same stack.
+pub struct Group<'a> {
+    /// By rank, and then by process id.
+    pub members: Vec<&'a ProcessState>,
+    /// The chief thread of the first.
+    pub thread: Option<&'a Thread>,
+    pub is_busy: bool,
+    /// `in all_reduce at train.py:40 in step`.
+    pub doing: String,
+}
+
+/// Ranks come first, and larger groups before smaller ones.
+pub fn groups(snapshot: &Snapshot) -> Vec<Group<'_>> {
+    let (mut groups, mut indices) = (Vec::<Group>::new(), HashMap::new());
+    for state in &snapshot.processes {
+        let thread = chief_thread(state);
+        let is_busy = state.threads.iter().any(is_busy);
+        let doing = doing(state, thread, is_busy);
+        let frames = state.stacks.frames(thread.and_then(|thread| thread.stack));
+        let stack: Vec<_> = frames.filter(|it| it.is_users()).map(Frame::key).collect();
+        let key = (state.rank.is_some(), doing.clone(), stack);
+        let index = *indices.entry(key).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push(Group { members: Vec::new(), thread, is_busy, doing });
+        }
+        groups[index].members.push(state);
+    }
+    for group in &mut groups {
+        group.members.sort_by_key(|state| (state.rank, state.pid));
+        group.thread = chief_thread(group.members[0]);
+    }
+    groups.sort_by_cached_key(|group| {
+        let (first, size) = (group.members[0], std::cmp::Reverse(group.members.len()));
+        (first.rank.is_none(), !group.is_telling(), size, first.rank, first.pid)
+    });
+    groups
+}
+
+/// The groups that are worth naming. Of too many, those are the largest and the smallest: a rank
+/// that is alone is the likeliest cause.
+pub fn chief<'a, 'b>(groups: &'b [Group<'a>]) -> Vec<&'b Group<'a>> {
+    let is_notable = |group: &&Group| group.members[0].rank.is_some() || group.is_telling();
+    let mut chief: Vec<_> = groups.iter().filter(is_notable).collect();
+    if chief.is_empty() {
+        chief.extend(groups);
+    }
+    let ranked = chief.iter().filter(|group| group.members[0].rank.is_some()).count();
+    if ranked > MOST_GROUPS {
+        chief.drain(MOST_GROUPS / 2..ranked - MOST_GROUPS / 2);
+    }
+    chief.truncate(MOST_GROUPS);
+    chief
+}
+
+/// `ranks 0-2 are in ...; rank 3 is in ...`, with no full stop.
+pub fn sentence(groups: &[Group]) -> String {
+    let chief = chief(groups);
+    let rest = groups.iter().map(|it| it.members.len()).sum::<usize>()
+        - chief.iter().map(|it| it.members.len()).sum::<usize>();
+    let rest = (rest > 0).then(|| match rest {
+        1 => "1 other process is elsewhere".into(),
+        _ => format!("{} other processes are elsewhere", units::count(rest as u64)),
+    });
+    Vec::from_iter(chief.iter().map(|group| group.text()).chain(rest)).join("; ")
+}
+
+impl<'a> Group<'a> {
+    pub fn location(&self) -> Option<&'a Frame> {
+        self.members[0].stacks.location(self.thread?.stack)
+    }
+
+    fn is_telling(&self) -> bool {
+        self.location().is_some_and(Frame::is_users)
+    }
+
+    /// `ranks 0-2,4-63`, or `process 4711`.
+    pub fn who(&self) -> String {
+        let ids = self.members.iter().map(|state| state.rank.unwrap_or(state.pid));
+        let mut ids: Vec<_> = ids.collect();
+        ids.dedup();
+        let runs: Vec<_> = ids.chunk_by(|a, b| b - a == 1).collect();
+        let run = |run: &&[u32]| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        };
+        let list = Vec::from_iter(runs.iter().take(MOST_RUNS).map(run)).join(",");
+        let rest: usize = runs.iter().skip(MOST_RUNS).map(|run| run.len()).sum();
+        let rest = (rest > 0).then(|| format!(" and {} more", units::count(rest as u64)));
+        let noun = match (self.members[0].rank, self.members.len()) {
+            (Some(_), 1) => "rank",
+            (Some(_), _) => "ranks",
+            (None, 1) => "process",
+            (None, _) => "processes",
+        };
+        format!("{noun} {list}{}", rest.unwrap_or_default())
+    }
+
+    pub fn text(&self) -> String {
+        format!(
+            "{} {} {}",
+            self.who(),
+            if self.members.len() == 1 { "is" } else { "are" },
+            self.doing
+        )
+    }
+}
+
+/// A thread that spins in the driver is waiting, and not working.
+pub fn is_busy(thread: &Thread) -> bool {
+    thread.motion.is_some_and(|motion| motion.is_busy())
+        && (thread.call.is_none() || thread.has_moved())
+}
+
+/// The thread that stands for a process: the first, unless another says more.
+fn chief_thread(state: &ProcessState) -> Option<&Thread> {
+    state.threads.iter().min_by_key(|thread| {
+        let is_own = state.stacks.frames(thread.stack).any(Frame::is_users);
+        let is_at_work = is_busy(thread) || (thread.call.is_some() && !thread.is_polling);
+        (!is_own, !(is_own && is_at_work), thread.tid != state.pid, thread.tid)
+    })
+}
+
+fn doing(state: &ProcessState, thread: Option<&Thread>, is_busy: bool) -> String {
+    let place = thread.and_then(|thread| place(state, thread));
+    let text = match (state.ending, place) {
+        (Ending::Exited(code), _) => return format!("gone, with exit code {code}"),
+        (_, Some(place)) => place + &thread.and_then(|it| awaited(state, it)).unwrap_or_default(),
+        (_, None) => "at an unknown place".into(),
+    };
+    match (state.is_stopped, is_busy) {
+        (true, _) => format!("stopped {text}"),
+        (_, true) if thread.is_some_and(self::is_busy) => format!("busy {text}"),
+        (_, true) => format!("{text}, with another thread busy"),
+        _ => text,
+    }
+}
+
+/// `in barrier at train.py:40 in step`.
+pub fn place(state: &ProcessState, thread: &Thread) -> Option<String> {
+    let location = state.stacks.location(thread.stack)?;
+    let frames = || state.stacks.frames(thread.stack);
+    let inner: Vec<_> = frames().take_while(|&frame| !std::ptr::eq(frame, location)).collect();
+    // A Python line calls Python, and what lies below that is the interpreter's business.
+    let is_callee = |frame: &&&Frame| {
+        frame.language == location.language
+            && frame.function.as_deref().is_some_and(|name| !WRAPPERS.contains(&name))
+    };
+    let callee = inner.iter().rev().find(is_callee).and_then(|frame| frame.function.as_deref());
+    let callee =
+        thread.call.as_ref().map(|it| it.call.to_string()).or(callee.map(without_parameters));
+    Some(match callee {
+        _ if !location.is_telling() && thread.call.is_none() => {
+            format!("in {}", frames().find(|it| it.function.is_some()).unwrap_or(location).short())
+        }
+        Some(callee) if !location.is_telling() => format!("in {callee}"),
+        Some(callee) => format!("in {callee} at {}", location.short_with_function()),
+        None => format!("at {}", location.short_with_function()),
+    })
+}
+
+/// `, waiting for a mutex whose owner is at io.py:3`. It names no id, which would differ between ranks.
+fn awaited(state: &ProcessState, thread: &Thread) -> Option<String> {
+    let at = |tid| place(state, state.threads.iter().find(|thread| thread.tid == tid)?);
+    let what = match thread.blocker? {
+        Blocker::Futex => return None,
+        Blocker::Gil => {
+            let holder = state.threads.iter().find(|it| it.holds_gil && !thread.has_moved())?;
+            format!("the GIL, whose holder is {}", at(holder.tid)?)
+        }
+        Blocker::Child(_) => "a child process".into(),
+        Blocker::Join(tid) => format!("a thread that is {}", at(tid)?),
+        Blocker::Lock(lock) => {
+            let owner = match lock.owner {
+                Owner::Thread { tid, .. } if tid == thread.tid => "that it locked itself".into(),
+                Owner::Thread { pid, .. } if pid != state.pid => {
+                    "that another process holds".into()
+                }
+                Owner::Thread { tid, .. } => format!("whose owner is {}", at(tid)?),
+                Owner::Gone(_) => "whose owner has ended".into(),
+                Owner::BeforeFork(_) => "that was locked before a fork".into(),
+                Owner::Readers => "that readers hold".into(),
+            };
+            format!("a {} {owner}", roots::lock_noun(lock.kind))
+        }
+    };
+    Some(format!(", waiting for {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every rank has the same process id, as on as many hosts.
+    fn job(ranks: u32, line_of: impl Fn(u32) -> u32) -> Snapshot {
+        let state = |rank| {
+            let library = |name: &str| {
+                Frame::python(name.into(), "/site-packages/c10d.py".into(), Some(rank))
+            };
+            let own = Frame::python("step".into(), "/job/train.py".into(), Some(line_of(rank)));
+            let threads = vec![Thread { tid: 7, stack: Some(1), ..Thread::default() }];
+            let mut state =
+                ProcessState { pid: 7, rank: Some(rank), threads, ..ProcessState::default() };
+            state.stacks.set(1, &[library("all_reduce"), library("wrapper"), own]);
+            state
+        };
+        Snapshot { processes: (0..ranks).rev().map(state).collect(), ..Snapshot::default() }
+    }
+
+    #[test]
+    fn one_rank_among_ten_thousand_stands_out() {
+        assert_eq!(
+            sentence(&groups(&job(10_000, |rank| if rank == 3 { 12 } else { 40 }))),
+            "ranks 0-2,4-9999 are in all_reduce at train.py:40 in step; \
+             rank 3 is in all_reduce at train.py:12 in step"
+        );
+    }
+
+    #[test]
+    fn a_scattered_job_keeps_its_sentence_short_and_its_odd_rank() {
+        let text = sentence(&groups(&job(2000, |rank| if rank == 77 { 99 } else { rank % 20 })));
+        assert!(text.len() < 1000, "{text}");
+        assert!(text.contains("rank 77 is in all_reduce at train.py:99"), "{text}");
+        assert!(text.contains("and 92 more") && text.ends_with("are elsewhere"), "{text}");
+    }
+}

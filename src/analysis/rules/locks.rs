@@ -1,0 +1,108 @@
+//! A thread waits for the owner of a lock, for the thread that it joins, or for its child process.
+//!
+//! A lock that nobody can release is a node that waits for nothing.
+
+use std::collections::HashMap;
+
+use crate::analysis::graph::{Certainty, Graph, Rule};
+use crate::analysis::scene::{Node, Part, Scene, Subject};
+use crate::evidence::{Blocker, Lock, LockKind, Owner, Thread};
+
+/// Processes by some id. The processes of several hosts may share one, which then names none.
+#[derive(Default)]
+struct Index(HashMap<(u32, Option<u32>), Option<usize>>);
+
+impl Index {
+    fn add(&mut self, key: (u32, Option<u32>), subject: &Subject) {
+        self.0.entry(key).and_modify(|it| *it = None).or_insert(Some(subject.index));
+    }
+
+    fn get<'a>(&self, scene: &'a Scene, key: (u32, Option<u32>)) -> Option<&'a Subject<'a>> {
+        Some(&scene.processes[(*self.0.get(&key)?)?])
+    }
+}
+
+pub fn draw(scene: &Scene, graph: &mut Graph) {
+    let (mut processes, mut children) = (Index::default(), Index::default());
+    for subject in &scene.processes {
+        let state = subject.state;
+        processes.add((state.pid, None), subject);
+        for child in [None, Some(state.pid)] {
+            state.parent.into_iter().for_each(|parent| children.add((parent, child), subject));
+        }
+    }
+    for subject in &scene.processes {
+        let (pid, threads) = (subject.state.pid, &subject.state.threads);
+        let has_free_thread = threads.iter().any(|thread| is_free(subject, thread));
+        for thread in threads.iter().filter(|thread| !thread.has_moved()) {
+            let waiter = subject.thread_node(thread.tid);
+            match thread.blocker {
+                Some(Blocker::Join(tid)) => {
+                    graph.add(waiter, subject.thread_node(tid), Rule::Join, Certainty::Observed)
+                }
+                Some(Blocker::Child(child)) => {
+                    // A process nearly always lasts as long as its first thread does.
+                    if let Some(child) = children.get(scene, (pid, child)) {
+                        let main = child.thread_node(child.state.pid);
+                        graph.add(waiter, main, Rule::Child, Certainty::Inferred);
+                    }
+                }
+                Some(Blocker::Lock(lock))
+                    if !(has_free_thread && may_be_handed_over(pid, thread, lock)) =>
+                {
+                    let owner = match lock.owner {
+                        Owner::Thread { pid: own, tid } if own == pid => {
+                            Some(subject.thread_node(tid))
+                        }
+                        Owner::Thread { pid, tid } => match processes.get(scene, (pid, None)) {
+                            Some(other) => Some(other.thread_node(tid)),
+                            None => continue,
+                        },
+                        Owner::Gone(_) | Owner::BeforeFork(_) => None,
+                        Owner::Readers => continue,
+                    };
+                    draw_lock(subject, thread, lock, owner, graph);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn draw_lock(
+    subject: &Subject,
+    thread: &Thread,
+    lock: Lock,
+    owner: Option<Node>,
+    graph: &mut Graph,
+) {
+    let (part, rule) = match (lock.owner, &thread.call) {
+        (Owner::Thread { tid, .. }, Some(_)) if !thread.is_polling => {
+            (Part::DriverLock(tid), Rule::DriverLock)
+        }
+        _ => (Part::Lock(lock.address), Rule::Lock),
+    };
+    let node = subject.node(part);
+    graph.add(subject.thread_node(thread.tid), node, rule, Certainty::Observed);
+    owner.into_iter().for_each(|owner| graph.add(node, owner, Rule::Holder, Certainty::Observed));
+}
+
+/// A plain mutex can serve as a semaphore: one thread locks it, and another unlocks it. Its owner
+/// may then have ended, or wait for it again.
+fn may_be_handed_over(pid: u32, waiter: &Thread, lock: Lock) -> bool {
+    match lock.owner {
+        // The thread that forked goes on as the first, with the locks that it had.
+        Owner::BeforeFork(_) => waiter.tid != pid,
+        _ if lock.kind != LockKind::Mutex => false,
+        Owner::Thread { tid, .. } => tid == waiter.tid,
+        Owner::Gone(_) | Owner::Readers => true,
+    }
+}
+
+/// Whether a thread runs the program's own code, and needs no other thread in order to go on.
+fn is_free(subject: &Subject, thread: &Thread) -> bool {
+    let place = subject.state.stacks.location(thread.stack);
+    let sleeps = thread.blocker.is_some_and(|it| !matches!(it, Blocker::Gil | Blocker::Child(_)));
+    let may_be_own = place.map_or(thread.stack_gap.is_some(), |it| it.is_users());
+    may_be_own && (!sleeps || thread.has_moved())
+}
