@@ -4,6 +4,7 @@
 //! replaced. So it runs only in helper processes, which the supervisor can kill.
 
 mod files;
+mod locks;
 #[cfg(target_arch = "x86_64")]
 mod prologue;
 mod registers;
@@ -19,7 +20,7 @@ use std::io::{self, BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Blocker, Frame};
+use crate::evidence::{Blocker, Frame, Usage};
 use files::Files;
 pub use files::ModuleFile;
 use runtimes::Runtimes;
@@ -87,6 +88,7 @@ pub struct ThreadView {
     pub name: Option<String>,
     pub holds_gil: bool,
     pub blocker: Option<Blocker>,
+    pub usage: Option<Usage>,
     /// Innermost first.
     pub frames: Vec<Frame>,
     /// Why the frames are missing, or some of them.
@@ -133,7 +135,8 @@ impl Inspector {
             Question::Threads(known) => {
                 let space = Space::of(pid);
                 let (runtimes, files) = self.for_process(&space);
-                Answer::Threads(space.survey(), threads::read(&space, &known, runtimes, files))
+                let read = || threads::read(&space, &known, runtimes, files);
+                Answer::Threads(space.survey(), locks::around(&space, read))
             }
         }
     }

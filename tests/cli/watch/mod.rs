@@ -2,6 +2,7 @@
 
 mod campaign;
 mod findings;
+mod idle;
 mod languages;
 mod stacks;
 mod standstills;
