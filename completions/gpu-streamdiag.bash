@@ -28,6 +28,9 @@ _gpu__streamdiag() {
             gpu__streamdiag,completions)
                 cmd="gpu__streamdiag__subcmd__completions"
                 ;;
+            gpu__streamdiag,explain)
+                cmd="gpu__streamdiag__subcmd__explain"
+                ;;
             gpu__streamdiag,faults)
                 cmd="gpu__streamdiag__subcmd__faults"
                 ;;
@@ -70,6 +73,9 @@ _gpu__streamdiag() {
             gpu__streamdiag__subcmd__help,completions)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__completions"
                 ;;
+            gpu__streamdiag__subcmd__help,explain)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__explain"
+                ;;
             gpu__streamdiag__subcmd__help,faults)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__faults"
                 ;;
@@ -107,7 +113,7 @@ _gpu__streamdiag() {
 
     case "${cmd}" in
         gpu__streamdiag)
-            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch info report compare faults schema completions man help"
+            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch explain info report compare faults schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -328,6 +334,48 @@ _gpu__streamdiag() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpu__subcmd__streamdiag__subcmd__explain)
+            opts="-o -v -q -h --output --junit --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpu__subcmd__streamdiag__subcmd__faults)
             opts="-v -q -h --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -413,7 +461,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help)
-            opts="latch soak check calls hazards watch info report compare faults schema completions man help"
+            opts="latch soak check calls hazards watch explain info report compare faults schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -469,6 +517,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__completions)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__explain)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -967,7 +1029,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__watch)
-            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --gpu-dump --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

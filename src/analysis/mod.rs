@@ -3,6 +3,7 @@
 mod advice;
 pub mod compare;
 mod draft;
+mod dump;
 pub mod gaps;
 mod graph;
 mod incidents;
@@ -22,7 +23,8 @@ use crate::report::model::Finding;
 pub fn findings(job: &Job) -> Vec<Finding> {
     let stalls = job.snapshots.iter().flat_map(|snapshot| stalls::explain(snapshot, job.limits));
     let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
-    let mut findings = draft::merge(stalls.map(|explained| explained.draft).chain(incidents));
+    let mut findings =
+        draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
     findings.extend(gaps::findings(job));
     findings
 }

@@ -4,6 +4,7 @@ pub mod calls;
 pub mod check;
 pub mod common;
 pub mod compare;
+pub mod explain;
 pub mod hazards;
 pub mod latch;
 pub mod notes;
@@ -60,6 +61,8 @@ pub enum Command {
     Hazards(hazards::HazardsArgs),
     /// Run your own program, and explain its stalls and hangs down to the line
     Watch(watch::WatchArgs),
+    /// Name the kernel and the line in a GPU core dump, with no GPU or toolkit
+    Explain(explain::ExplainArgs),
     /// Show the driver, the devices and the variables that affect them
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]
     Info(common::ProbeArgs),
@@ -111,7 +114,7 @@ pub fn definition() -> clap::Command {
 fn useless_globals(command: &str) -> &'static [&'static str] {
     match command {
         "watch" => &["json"],
-        "report" | "compare" | "faults" => &["simulate", "simulate_gpus"],
+        "explain" | "report" | "compare" | "faults" => &["simulate", "simulate_gpus"],
         "schema" | "completions" | "man" => &["json", "simulate", "simulate_gpus"],
         _ => &[],
     }

@@ -98,6 +98,17 @@ pub fn of(command: &str) -> Notes {
                 ("127", "the program was not found"),
             ],
         },
+        "explain" => Notes {
+            description: &["The driver writes a dump when a kernel faults, if \
+                            CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set. Lines need -lineinfo."],
+            examples: &["gpu-streamdiag explain core_1712_node7_4711.nvcudmp"],
+            statuses: &[
+                ("0", "nothing had faulted"),
+                ("1", "a fault was found"),
+                ("2", "bad arguments, or a file that is cut short, foreign or too new"),
+                ("3", "the files show nothing to explain"),
+            ],
+        },
         "report" => probe(
             &["It needs no GPU, and its exit status follows the saved verdict."],
             &["gpu-streamdiag report run.json", "gpu-streamdiag report run.json --html run.html"],

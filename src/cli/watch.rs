@@ -40,6 +40,13 @@ pub struct WatchArgs {
     /// How often the GPU reports its progress, which tells which launch is stuck or has faulted
     #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
     marks: MarksArg,
+    /// Have the driver dump the GPU's state on a fault, which then aborts the program
+    ///
+    /// With --kill-on-hang there is a dump of a hang too. It names the kernel, also in a graph, and
+    /// its own line if it was compiled with -lineinfo. It is kept beside the file of -o, or else in
+    /// the current folder, and cuda-gdb opens it.
+    #[arg(long)]
+    pub gpu_dump: bool,
     #[command(flatten)]
     pub output: OutputArgs,
     /// Also save the slow and the most recent calls, as a timeline for Perfetto

@@ -3,6 +3,7 @@
 mod calls;
 mod check;
 mod compare;
+mod explain;
 mod hazards;
 mod info;
 mod latch;
@@ -27,6 +28,7 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Calls(args) => calls::run(&args, &global),
         Command::Hazards(args) => hazards::run(&args, &global),
         Command::Watch(args) => watch::run(&args, &global),
+        Command::Explain(args) => explain::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),
         Command::Report(args) => report::run(&args, &global),
         Command::Compare(args) => compare::run(&args, &global),

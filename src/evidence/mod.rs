@@ -5,6 +5,7 @@
 //! host, and is compared only with others of the same process.
 
 mod calls;
+mod dump;
 mod history;
 mod snapshot;
 mod stack;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::Call;
 pub use calls::{CallSpan, HostMemory, Times};
+pub use dump::*;
 pub use history::*;
 pub use snapshot::*;
 pub use stack::*;
@@ -37,6 +39,9 @@ pub struct Job {
     pub unseen: Vec<UnseenProcess>,
     /// Processes for which the record had no room.
     pub dropped_processes: u64,
+    /// The core dumps of the GPU that the driver wrote.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dumps: Vec<Dump>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +75,9 @@ pub struct Process {
     /// What it was in the middle of when it was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Wait>,
+    /// The work that was unfinished when it died. It is kept only where a dump is armed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_work: Option<Work>,
     /// Its slow and its most recent calls, for a trace.
     #[serde(skip)]
     pub timeline: Vec<Wait>,

@@ -3,6 +3,7 @@
 //! Any of this can block for as long as the process does, or crash on a file that is being
 //! replaced. So it runs only in helper processes, which the supervisor can kill.
 
+pub mod dump;
 mod files;
 #[cfg(target_arch = "x86_64")]
 mod prologue;
@@ -15,11 +16,12 @@ mod threads;
 mod unwind;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::{self, BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Blocker, Frame};
+use crate::evidence::{Blocker, Dump, Frame};
 use files::Files;
 pub use files::ModuleFile;
 use runtimes::Runtimes;
@@ -48,6 +50,8 @@ pub enum Question {
     Symbols(Vec<(ModuleFile, Vec<u64>)>),
     /// Every thread's state.
     Threads(Vec<KnownThread>),
+    /// What is in the GPU core dump that it has left at this path.
+    Dump(OsString),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +61,7 @@ pub enum Answer {
     /// For each address of each file, innermost first.
     Symbols(Vec<Vec<Vec<Frame>>>),
     Threads(Survey, Vec<ThreadView>),
+    Dump(Result<Dump, String>),
 }
 
 /// What the shim has recorded about a thread.
@@ -119,6 +124,9 @@ impl Inspector {
         }
         match question {
             Question::Survey => Answer::Survey(Space::of(pid).survey()),
+            Question::Dump(path) => {
+                Answer::Dump(dump::open(path.as_ref()).map_err(|it| it.to_string()))
+            }
             Question::Names(known) => {
                 let space = Space::of(pid);
                 let (runtimes, files) = self.for_process(&space);

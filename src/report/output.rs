@@ -64,6 +64,11 @@ impl Outputs {
         Ok(())
     }
 
+    /// Where the first file goes, or else the current folder.
+    pub fn folder(&self) -> &Path {
+        self.files.iter().find_map(|(to, _)| to.file()?.parent()).unwrap_or(Path::new("."))
+    }
+
     pub fn has_files(&self) -> bool {
         !self.files.is_empty()
     }

@@ -6,6 +6,7 @@ mod campaign;
 mod causes;
 mod check;
 mod compare;
+mod dumps;
 mod escaping;
 mod formats;
 mod hazards;

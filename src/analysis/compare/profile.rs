@@ -67,6 +67,7 @@ impl Profile {
             Body::Check { settings, .. } => json!(settings),
             Body::Calls { settings, .. } => json!(settings),
             Body::Hazards { settings, .. } => json!(settings),
+            Body::Explain { settings, .. } => json!(settings),
             Body::Info { settings, .. } => json!(settings),
             Body::Latch { settings, .. } => json!(settings),
             Body::Soak { settings, .. } => json!(settings),

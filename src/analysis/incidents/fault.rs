@@ -7,7 +7,7 @@ use crate::analysis::draft::Draft;
 use crate::analysis::graph::Search;
 use crate::analysis::scene::Scene;
 use crate::analysis::{roots, rules, threads};
-use crate::evidence::{CallSpan, Limits, Process, ProcessState, Times, Work};
+use crate::evidence::{CallSpan, Limits, Op, Process, ProcessState, Stream, Times, Work};
 use crate::report::model::{Finding, Kind, Link, Root, ThreadRole, What};
 
 pub fn draft(process: &Process, call: &CallSpan, work: &Work, limits: Limits) -> Draft {
@@ -94,16 +94,23 @@ pub fn draft(process: &Process, call: &CallSpan, work: &Work, limits: Limits) ->
 /// Any launch of the context that may have been running when the GPU stopped.
 fn guilty_launch(state: &ProcessState, call: &CallSpan, limits: Limits) -> Option<Root> {
     call.code.is_kernel_fault().then_some(())?;
+    let ended_ns = call.ended_ns.unwrap_or(u64::MAX);
+    running_launches(state, limits, |stream, op| {
+        op.queued_ns < ended_ns && call.may_be_in(stream.context)
+    })
+}
+
+/// Those of the suspects that may have been running, as one root.
+pub fn running_launches(
+    state: &ProcessState,
+    limits: Limits,
+    is_suspect: impl Fn(&Stream, &Op) -> bool,
+) -> Option<Root> {
     let scene = Scene::of(slice::from_ref(state), limits);
     let graph = rules::draw(&scene);
     let (search, subject) = (Search::new(&scene, &graph), &scene.processes[0]);
-    let ended_ns = call.ended_ns.unwrap_or(u64::MAX);
     let mut launches: Vec<_> = (subject.ops())
-        .filter(|(stream, op)| {
-            op.call.role() == Role::Launch
-                && op.queued_ns < ended_ns
-                && call.may_be_in(stream.context)
-        })
+        .filter(|(stream, op)| op.call.role() == Role::Launch && is_suspect(stream, op))
         .map(|(stream, op)| (op.queued_ns, subject.op_node(stream, op)))
         .filter(|&(_, node)| search.may_be_running(node))
         .collect();

@@ -1,7 +1,7 @@
 //! Findings about calls that have returned.
 
 mod capture;
-mod fault;
+pub mod fault;
 mod free;
 mod slow;
 

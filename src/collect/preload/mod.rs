@@ -46,6 +46,8 @@ pub struct Settings {
     pub limits: Limits,
     pub marks: Marks,
     pub keeps_timeline: bool,
+    /// Whether to keep the unfinished work of a process that dies, for its GPU dump.
+    pub keeps_last_work: bool,
 }
 
 /// Queries that are further apart than this are no polling loop.
@@ -184,6 +186,7 @@ impl Collector {
             limits: self.settings.limits,
             processes: self.archive.processes().cloned().chain(running).collect(),
             snapshots: self.snapshots.taken.clone(),
+            dumps: Vec::new(),
             omitted: self.archive.omitted.clone(),
             unseen: self.family.unseen.clone(),
             dropped_processes: self.record.header().dropped_processes.load(Relaxed),

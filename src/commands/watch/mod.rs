@@ -17,6 +17,7 @@ use crate::analysis::{self, gaps, measurements};
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
 use crate::cli::watch::WatchArgs;
+use crate::collect::dumps::Dumps;
 use crate::collect::preload::{Collector, Settings};
 use crate::evidence::{self, Job, Marks};
 use crate::launch::libraries;
@@ -68,6 +69,7 @@ struct Ending {
     status: Option<ExitStatus>,
     killed_on_hang: bool,
     findings: Vec<Finding>,
+    dumps: Vec<evidence::Dump>,
 }
 
 struct Session<'a> {
@@ -76,6 +78,7 @@ struct Session<'a> {
     stamp: Stamp,
     collector: Collector,
     live: LiveReporter,
+    dumps: Option<Dumps>,
 }
 
 fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> {
@@ -93,10 +96,12 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
         limits: args.limits(),
         marks: args.marks(),
         keeps_timeline: args.trace.is_some(),
+        keeps_last_work: args.gpu_dump,
     };
+    let dumps = args.gpu_dump.then(|| Dumps::arm(&mut command, outputs.folder())).transpose()?;
     let collector = Collector::new(&mut command, settings)?;
     let live = LiveReporter::new(args.limits(), global.quiet, stamp.simulation.is_some());
-    let mut session = Session { args, quiet: global.quiet, stamp, collector, live };
+    let mut session = Session { args, quiet: global.quiet, stamp, collector, live, dumps };
 
     thread::scope(|scope| {
         let printer = Outlet::start(scope, |text: String| print(&text))?;
@@ -168,6 +173,9 @@ impl Session<'_> {
         }
         self.collector
             .finish(program.pid, program.status.map_or(evidence::Ending::Killed(None), Into::into));
+        ending
+            .dumps
+            .extend(self.dumps.take().into_iter().flat_map(|it| it.finish(&self.collector.job())));
         Ending { status: program.status, ..ending }
     }
 
@@ -184,6 +192,10 @@ impl Session<'_> {
     /// Ends the program's whole tree, and returns the processes that would not go.
     fn kill(&mut self, program: &mut Program, relay: &mut Relay) -> Vec<u32> {
         self.collector.freeze();
+        self.dumps.iter_mut().for_each(|dumps| dumps.request(self.collector.snapshots()));
+        while self.dumps.as_ref().is_some_and(Dumps::is_writing) {
+            self.tick(program, relay);
+        }
         let began = Instant::now();
         loop {
             let left = program.kill_tree(|| self.collector.helper_pids());
@@ -207,7 +219,8 @@ impl Session<'_> {
 
     /// With no ending, it is a report of the results so far.
     fn report(&mut self, ending: Option<&Ending>) -> Report {
-        let job = self.collector.job();
+        let dumps = ending.map(|ending| ending.dumps.clone()).unwrap_or_default();
+        let job = Job { dumps, ..self.collector.job() };
         let Self { args, stamp, collector, .. } = self;
         let (limits, status) = (args.limits(), ending.and_then(|ending| ending.status));
 
@@ -232,6 +245,7 @@ impl Session<'_> {
             error_exitcode: args.error_exitcode,
             dump_signal: args.dump_signal,
             marks: args.marks(),
+            gpu_dump: args.gpu_dump,
         };
         let body = Body::Watch { settings, measurements: seen };
         let report = stamp.report(
@@ -272,6 +286,7 @@ fn worth_saving(mut job: Job) -> Job {
     job.processes.retain(|process| {
         !process.incidents.is_empty()
             || !process.contexts.is_empty()
+            || job.dumps.iter().any(|dump| dump.pid == process.pid)
             || process.losses != Default::default()
     });
     job

@@ -13,6 +13,9 @@ pub struct Root {
     pub name: Option<String>,
     /// The program's line that launched it, holds it or is stuck in it.
     pub location: Option<Frame>,
+    /// The kernel's own line, which only a GPU dump shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Frame>,
     pub pid: u32,
     pub rank: Option<u32>,
     /// Whether the evidence leaves no other candidate.
@@ -75,6 +78,7 @@ impl Root {
             what,
             name: None,
             location: None,
+            source: None,
             pid,
             rank,
             exact: true,

@@ -6,6 +6,7 @@ mod cause;
 mod chain;
 mod check;
 mod compare;
+mod explain;
 mod finding;
 mod hazards;
 mod latch;
@@ -26,6 +27,7 @@ pub use cause::Cause;
 pub use chain::*;
 pub use check::*;
 pub use compare::*;
+pub use explain::*;
 pub use finding::*;
 pub use hazards::*;
 pub use latch::*;
@@ -72,6 +74,7 @@ pub enum Body {
     Calls { settings: CallsSettings, measurements: CallsMeasurements },
     Hazards { settings: HazardsSettings, measurements: HazardsMeasurements },
     Compare { settings: CompareSettings, measurements: CompareMeasurements },
+    Explain { settings: ExplainSettings, measurements: ExplainMeasurements },
     Info { settings: CommonSettings, measurements: InfoMeasurements },
     Latch { settings: LatchSettings, measurements: LatchMeasurements },
     Soak { settings: SoakSettings, measurements: SoakMeasurements },
@@ -85,6 +88,7 @@ impl Body {
             Self::Calls { .. } => "calls",
             Self::Hazards { .. } => "hazards",
             Self::Compare { .. } => "compare",
+            Self::Explain { .. } => "explain",
             Self::Info { .. } => "info",
             Self::Latch { .. } => "latch",
             Self::Soak { .. } => "soak",

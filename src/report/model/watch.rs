@@ -17,6 +17,8 @@ pub struct WatchSettings {
     pub dump_signal: Option<i32>,
     #[serde(default)]
     pub marks: Marks,
+    #[serde(default)]
+    pub gpu_dump: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

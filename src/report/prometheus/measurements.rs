@@ -57,7 +57,7 @@ pub fn add(sheet: &mut Sheet, body: &Body) {
                 sheet.add(EXCEPTIONS, &[], fleet.exceptions.len() as u64);
             }
         }
-        Body::Info { .. } | Body::Latch { .. } | Body::Soak { .. } => {}
+        Body::Explain { .. } | Body::Info { .. } | Body::Latch { .. } | Body::Soak { .. } => {}
     }
 }
 

@@ -5,6 +5,7 @@
 pub mod calls;
 mod check;
 mod compare;
+mod dump;
 mod hazards;
 mod latch;
 mod machine;
@@ -54,6 +55,12 @@ pub fn title(report: &Report) -> String {
         let simulated = if report.simulated { ", with simulated results" } else { "" };
         return format!("gpu-streamdiag compare{simulated}");
     }
+    if let Body::Explain { .. } = report.body {
+        return format!(
+            "gpu-streamdiag explain{}",
+            if report.simulated { ", simulated" } else { "" }
+        );
+    }
     let title = format!("gpu-streamdiag {} on {}", report.body.command(), report.host.name);
     if report.simulated { format!("{title}, simulated: no GPU was used") } else { title }
 }
@@ -68,13 +75,18 @@ pub fn blocks(report: &Report) -> Vec<Block> {
             measurements.runs.iter().flat_map(|run| hazards::blocks(report, run)).collect()
         }
         Body::Compare { measurements, .. } => compare::blocks(measurements),
+        Body::Explain { measurements, .. } => dump::blocks(&measurements.evidence.dumps),
         Body::Info { measurements, .. } => return machine::in_full(report, measurements),
         Body::Latch { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
         }
         Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
         Body::Watch { settings, measurements } => {
+            let dumps = measurements.evidence.iter().flat_map(|job| dump::blocks(&job.dumps));
             watch::blocks(settings, measurements, &report.findings)
+                .into_iter()
+                .chain(dumps)
+                .collect()
         }
     };
     machine::in_short(report).into_iter().chain(measurements).collect()
@@ -88,6 +100,7 @@ pub fn verdict(report: &Report) -> String {
         {
             "NO CUDA FAULT FOUND".into()
         }
+        (Body::Explain { .. }, Verdict::Pass) => "NO CUDA FAULT FOUND".into(),
         (_, verdict) => name_of(verdict).to_uppercase(),
     }
 }
@@ -104,6 +117,7 @@ pub fn summary(report: &Report) -> String {
     parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
     parts.push(match &report.body {
         Body::Compare { measurements, .. } => units::counted(measurements.reports, "report"),
+        Body::Explain { settings, .. } => units::counted(settings.paths.len() as u64, "file"),
         Body::Watch { measurements, .. } => watch::summary(measurements),
         Body::Check { settings, measurements } => check::summary(settings, measurements),
         Body::Calls { measurements, .. } => calls::summary(&measurements.runs),

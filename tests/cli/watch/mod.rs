@@ -1,6 +1,7 @@
 //! `watch`, with real programs on the simulated driver.
 
 mod campaign;
+mod dumps;
 mod findings;
 mod languages;
 mod stacks;

@@ -160,6 +160,12 @@ impl Tracker {
             self.waits.clear();
         }
         self.drain(ending != Ending::Running);
+        if self.settings.keeps_last_work
+            && matches!(ending, Ending::Killed(_) | Ending::Exited(1..))
+        {
+            let work = self.process.last_work.insert(self.work(now_ns));
+            self.history.new_sites.extend(work.stack_ids());
+        }
         self.lost_callback = self.find_lost_callback(now_ns).filter(|_| ending != Ending::Running);
         self.history.new_sites.extend(self.lost_callback.iter().filter_map(|wait| wait.span.stack));
 

@@ -1,0 +1,114 @@
+//! Ties the kernels in a dump to the launches that the host recorded.
+
+use crate::evidence::{Dump, DumpedKernel, Frame, Origin};
+use crate::report::model::{Root, What};
+
+/// A recorded launch that may be one of the dump's kernels.
+pub struct Match<'a> {
+    pub kernel: &'a DumpedKernel,
+    launch: &'a Root,
+    /// The graph launch, if the kernel is a graph's node.
+    graph: Option<&'a Root>,
+}
+
+/// The launches that a root stands for, each with its graph.
+fn launches<'a>(root: &'a Root, graph: Option<&'a Root>) -> Vec<(&'a Root, Option<&'a Root>)> {
+    let is_one_graph =
+        root.what == What::Graph && root.candidates.iter().all(|node| node.stream.is_none());
+    let graph = graph.or(is_one_graph.then_some(root));
+    match &root.candidates[..] {
+        [] => vec![(root, graph)],
+        candidates => candidates.iter().flat_map(|it| launches(it, graph)).collect(),
+    }
+}
+
+pub fn matches<'a>(root: Option<&'a Root>, kernels: &[&'a DumpedKernel]) -> Vec<Match<'a>> {
+    fn agree<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
+        a.is_none() || b.is_none() || a == b
+    }
+    let mut found = Vec::new();
+    for (launch, graph) in root.into_iter().flat_map(|root| launches(root, None)) {
+        // A graph whose nodes are not known may hold any kernel.
+        let is_it = |kernel: &DumpedKernel| match launch.what {
+            What::Kernel => {
+                agree(&launch.name, &kernel.name)
+                    && agree(&launch.grid, &kernel.grid)
+                    && agree(&launch.block, &kernel.block)
+            }
+            what => what == What::Graph,
+        };
+        let kernels = kernels.iter().filter(|kernel| is_it(kernel));
+        found.extend(kernels.map(|kernel| Match { kernel, launch, graph }));
+    }
+    found
+}
+
+/// A kernel as the dump alone shows it.
+pub fn root_of(dump: &Dump, kernel: &DumpedKernel) -> Root {
+    Root {
+        name: kernel.name.clone(),
+        source: source(kernel).cloned(),
+        grid: kernel.grid,
+        block: kernel.block,
+        ..Root::new(What::Kernel, dump.pid, dump.rank)
+    }
+}
+
+/// The faulting line in the user's code. For a kernel that runs it is the kernel's own line,
+/// which stays the same while the threads go in and out of the functions that it calls.
+fn source(kernel: &DumpedKernel) -> Option<&Frame> {
+    let frames: Vec<_> = match &kernel.fault {
+        Some(fault) => fault.frames.iter().collect(),
+        None => kernel.positions.first()?.frames.iter().rev().collect(),
+    };
+    frames.into_iter().filter(|it| it.line.is_some()).min_by_key(|it| it.origin != Origin::User)
+}
+
+/// The root that stands for some matches, or for some kernels where none of them has a match.
+pub fn root(dump: &Dump, matches: &[Match], kernels: &[&DumpedKernel]) -> Root {
+    let of_match = |found: &Match| {
+        let own = root_of(dump, found.kernel);
+        Root {
+            name: own.name.clone().or(found
+                .launch
+                .name
+                .clone()
+                .filter(|_| found.launch.what == What::Kernel)),
+            location: found.launch.location.clone(),
+            stream: found.graph.unwrap_or(found.launch).stream.clone(),
+            grid: own.grid.or(found.launch.grid),
+            block: own.block.or(found.launch.block),
+            ..own
+        }
+    };
+    let all: Vec<_> = match matches {
+        [] => kernels.iter().map(|kernel| root_of(dump, kernel)).collect(),
+        _ => matches.iter().map(of_match).collect(),
+    };
+    let place = |root: &Root| root.location.as_ref().map(Frame::key);
+    let mut distinct: Vec<Root> = Vec::new();
+    for root in all {
+        match distinct.iter_mut().find(|it| it.name == root.name && place(it) == place(&root)) {
+            Some(known) => _ = known.stream.take_if(|own| root.stream.as_ref() != Some(own)),
+            None => distinct.push(root),
+        }
+    }
+    if let [only] = &distinct[..] {
+        return only.clone();
+    }
+    let one_kernel =
+        distinct.first().filter(|first| distinct.iter().all(|it| it.name == first.name));
+    Root {
+        name: one_kernel.and_then(|it| it.name.clone()),
+        source: one_kernel.and_then(|it| it.source.clone()),
+        exact: false,
+        candidates: distinct.iter().map(|it| Root { exact: false, ..it.clone() }).collect(),
+        ..Root::new(What::Kernel, dump.pid, dump.rank)
+    }
+}
+
+/// Where the graph was launched, if every match is in a graph from that one line.
+pub fn graph_launch<'a>(matches: &[Match<'a>]) -> Option<&'a Frame> {
+    let place = |found: &Match<'a>| found.graph?.location.as_ref();
+    place(matches.first()?).filter(|&first| matches.iter().all(|it| place(it) == Some(first)))
+}
