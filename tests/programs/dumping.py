@@ -27,27 +27,31 @@ def listen():
     threading.Thread(target=lambda: os.read(pipe, 1) and dump(), daemon=True).start()
 
 
+def shaped(name, seconds, stream=None):
+    """The arguments of a launch."""
+    values = [gpu.cell, ctypes.c_uint64(1), ctypes.c_uint64(seconds * 10**9)]
+    shaped.kept = values
+    addresses = (ctypes.c_void_p * 3)(*map(ctypes.addressof, values))
+    kernel = make("cuModuleGetFunction", gpu.module, name)
+    return kernel, 1, 1, 1, 1, 1, 1, 0, stream or gpu.stream, addresses, None
+
+
 def fault():
-    gpu.kernel = bystander
-    gpu.work(1000, make("cuStreamCreate", 1))
-    gpu.kernel = guilty
-    gpu.work(1000)  # guilty
+    cuda.cuLaunchKernel(*shaped(b"stamp_bystander", 1000, make("cuStreamCreate", 1)))
+    cuda.cuLaunchKernel(*shaped(b"stamp_guilty", 1000))  # guilty
     dump()
 
 
 def noticed():
-    gpu.kernel = make("cuModuleGetFunction", gpu.module, b"fault_guilty")
-    gpu.work(0)  # noticed
+    cuda.cuLaunchKernel(*shaped(b"fault_guilty", 0))  # noticed
     cuda.cuStreamSynchronize(gpu.stream)
     dump()
 
 
 def graph():
     check(cuda.cuStreamBeginCapture_v2(gpu.stream, 0))
-    gpu.kernel = bystander
-    gpu.work(0)
-    gpu.kernel = guilty
-    gpu.work(1000)  # captured
+    cuda.cuLaunchKernel(*shaped(b"stamp_bystander", 0))
+    cuda.cuLaunchKernel(*shaped(b"stamp_guilty", 1000))  # captured
     captured = ctypes.c_void_p()
     check(cuda.cuStreamEndCapture(gpu.stream, ctypes.byref(captured)))
     check(cuda.cuGraphLaunch(make("cuGraphInstantiateWithFlags", captured, 0), gpu.stream))
@@ -60,6 +64,8 @@ def hang():
 
 
 gpu = Gpu()
-bystander = make("cuModuleGetFunction", gpu.module, b"stamp_bystander")
-guilty = make("cuModuleGetFunction", gpu.module, b"stamp_guilty")
+# A first launch waits for all other work.
+for name in [b"stamp_bystander", b"stamp_guilty"]:
+    cuda.cuLaunchKernel(*shaped(name, 0))
+check(cuda.cuCtxSynchronize())
 globals()[sys.argv[1]]()
