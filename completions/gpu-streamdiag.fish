@@ -399,7 +399,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l marks -d 'How often the GPU reports its progress, which tells which launch is stuck or has faulted' -r -f -a "auto\t'Within a small budget: exact when launches are sparse, and otherwise to within 64 launches'
-all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=2x, to make room for the marks'
+all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=4x, to make room for the marks'
 off\t'Never: nothing is added to any stream'"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l junit -d 'Also save JUnit XML, for CI' -r -F

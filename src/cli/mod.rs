@@ -19,6 +19,8 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ContextValue};
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::report::text;
+
 /// Finds and explains hangs and stalls in CUDA streams, events and driver calls
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
@@ -122,12 +124,24 @@ fn useless_globals(command: &str) -> &'static [&'static str] {
 
 pub fn parse() -> Cli {
     let parsed = definition().try_get_matches().and_then(|found| Cli::from_arg_matches(&found));
-    parsed.unwrap_or_else(|mut error| {
+    parsed.unwrap_or_else(|error| {
+        let mut error = without_control_characters(error);
         if let Some(tip) = simulate::missing_equals(std::env::args_os()) {
             error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
         }
         error.exit()
     })
+}
+
+/// An error quotes the arguments, so it is made again from a copy of them that a terminal only shows.
+fn without_control_characters(error: clap::Error) -> clap::Error {
+    let words: Vec<_> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    if !words.iter().any(|word| word.contains(text::is_obeyed)) {
+        return error;
+    }
+    let again = definition().try_get_matches_from(words.iter().map(|word| text::plain(word)));
+    again.err().unwrap_or_else(|| clap::Error::new(error.kind()).with_cmd(&definition()))
 }
 
 #[cfg(test)]

@@ -88,7 +88,7 @@ impl SimulateArgs {
             if self.simulate_gpus.is_some() {
                 bail!("--simulate-gpus needs --simulate");
             }
-            return Ok(None);
+            return Ok(Simulation::inherited());
         };
         // A command that has latch windows begins with them.
         let usual =
@@ -129,7 +129,7 @@ fn unmet_need(scenario: Scenario, at: u64, exercises: &Exercises) -> Option<&'st
         }
         PromptFree | SlowFree => (exercises.frees, "a free: latch --call mem-free, or calls"),
         WaitingAsyncFree => (
-            exercises.frees || exercises.frees_in_stream,
+            exercises.frees_in_stream,
             "a stream-ordered free: latch --call mem-free-async, or calls",
         ),
         SlowRelease => (

@@ -55,6 +55,7 @@ pub fn run(args: &HazardsArgs, global: &Global) -> anyhow::Result<u8> {
     let exercises = Exercises {
         launches: any_uses(Use::Latch).into(),
         frees: any_uses(Use::Free),
+        frees_in_stream: any_uses(Use::FreeInStream),
         stall_limit: DEFAULT_THRESHOLD,
         tolerates_slowness: true,
         ..Exercises::default()

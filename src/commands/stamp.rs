@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::probe::environment::{self, Environment};
 use crate::report::model::{Body, Finding, Host, Report, SCHEMA_VERSION, Timestamp, Verdict};
+use crate::system::rank;
 use crate::system::simulation::Simulation;
 
 pub struct Stamp {
@@ -35,6 +36,7 @@ impl Stamp {
             kernel: system.release().to_string_lossy().into_owned(),
             architecture: env::consts::ARCH.into(),
             cpus: allowed_cpus(),
+            rank: rank::own(),
         };
         Self {
             started: Instant::now(),

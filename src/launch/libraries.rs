@@ -20,6 +20,8 @@ use tempfile::NamedTempFile;
 use crate::abi::{DRIVER_LIBRARY, SHIM_NAME};
 use crate::system::simulation::{self, Simulation};
 
+const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
+
 static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libshim.so"));
 /// Without it, the code that Julia generates has no names or lines.
 const JULIA_DESCRIBES_CODE: &str = "ENABLE_GDBLISTENER";
@@ -32,6 +34,11 @@ pub fn configure(command: &mut Command, simulation: Option<&Simulation>) -> anyh
     if env::var_os(JULIA_DESCRIBES_CODE).is_none() {
         command.env(JULIA_DESCRIBES_CODE, "1");
     }
+    // The shim says the same, but a program's own defaults replace those of the shim.
+    command.env(
+        ASAN_OPTIONS,
+        joined([Some("verify_asan_link_order=0".into()), env::var_os(ASAN_OPTIONS)]),
+    );
     if let Some(simulation) = simulation {
         let folder = install(DRIVER_LIBRARY, simulation::LIBRARY)?;
         // Some programs try this name first. It is there already after the first run.
@@ -53,7 +60,7 @@ fn install(name: &str, contents: &[u8]) -> anyhow::Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     hasher.write(contents);
     let user = rustix::process::geteuid().as_raw();
-    let own = format!("gpu-streamdiag-{user}-{:016x}", hasher.finish());
+    let own = format!("{}{user}-{:016x}", simulation::FOLDER_PREFIX, hasher.finish());
 
     let usual = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from);
     let cache = env::home_dir().map(|home| home.join(".cache"));

@@ -1,5 +1,6 @@
 //! Running the user's program: its libraries, its signals and its end.
 
+mod descriptors;
 pub mod libraries;
 pub mod program;
 pub mod relay;

@@ -14,6 +14,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{NativeEndian, ReadCache};
 use rustix::process::{getpid, set_child_subreaper};
 
+use super::descriptors;
 use super::relay::{self, Inherited};
 use crate::system::procfs;
 
@@ -32,8 +33,17 @@ impl Program {
         // Orphans then stay descendants, which may be read and can be found. It works without.
         let _ = set_child_subreaper(Some(getpid()));
         // SAFETY: the closure makes only system calls, which are safe after a fork.
-        unsafe { command.pre_exec(move || signals.restore()) };
-        Ok(Self { pid: command.spawn()?.id(), status: None, strangers })
+        unsafe {
+            command.pre_exec(move || {
+                descriptors::restore();
+                signals.restore()
+            })
+        };
+        let pid = command.spawn()?.id();
+        if let Err(error) = descriptors::release() {
+            tracing::debug!(%error, "a pipe stays open until watch ends");
+        }
+        Ok(Self { pid, status: None, strangers })
     }
 
     /// Collects the program's status if it has ended, and those of its orphans.

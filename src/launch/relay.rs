@@ -19,7 +19,9 @@ use libc::{
     SIG_DFL, SIG_IGN, SIGCHLD, SIGCONT, SIGPIPE, SIGTSTP, SIGTTIN, SIGTTOU, c_int, sigset_t,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{DumpableBehavior, Pid, getpgid, getpgrp, set_dumpable_behavior};
+use rustix::process::{
+    DumpableBehavior, Pid, WaitId, WaitIdOptions, getpgid, getpgrp, set_dumpable_behavior, waitid,
+};
 
 use crate::system::procfs::Stat;
 use crate::system::signals;
@@ -29,6 +31,8 @@ pub const WITNESS_ARGUMENT: &str = "__witness";
 /// A scheduler signals the processes of a job one after another, within about this long.
 const SPREAD: Duration = Duration::from_millis(50);
 const JOB_CONTROL: [c_int; 4] = [SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
+/// No signal has this number. It tells the witness that the supervisor is about to stop.
+const GUARD: u8 = 0;
 const WITNESS_PATIENCE: Duration = Duration::from_secs(2);
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -66,6 +70,7 @@ pub struct Relay {
     pub inherited: Inherited,
     dump_signal: Option<c_int>,
     witness: Option<UnixStream>,
+    witness_pid: Option<u32>,
     undecided: Vec<Received>,
     /// A signal that would have stopped this process, and will once the program has stopped.
     stop: Option<c_int>,
@@ -105,6 +110,7 @@ impl Relay {
             inherited,
             dump_signal,
             witness: None,
+            witness_pid: None,
             undecided: Vec::new(),
             stop: None,
         })
@@ -120,7 +126,7 @@ impl Relay {
         command.arg0("signal-witness").arg(WITNESS_ARGUMENT);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         let pid = command.spawn()?.id();
-        self.witness = Some(ours);
+        (self.witness, self.witness_pid) = (Some(ours), Some(pid));
         Ok(pid)
     }
 
@@ -129,12 +135,6 @@ impl Relay {
         let timeout = Timespec::try_from(patience).ok();
         // An interrupted wait is only a short one.
         let _ = poll(&mut [PollFd::new(&self.incoming, PollFlags::IN)], timeout.as_ref());
-        if let Some(signal) = self.stop
-            && Stat::of(program).is_some_and(|stat| stat.is_stopped)
-        {
-            self.stop = None;
-            raise_default(signal);
-        }
         let mut signalled = Signalled::default();
         while let Some(info) = self.next() {
             let signal = info.ssi_signo as c_int;
@@ -149,6 +149,8 @@ impl Relay {
             if Some(signal) == self.dump_signal {
                 signalled.dump = true;
             } else if signal == SIGCHLD || is_repeat {
+            } else if Some(info.ssi_pid) == self.witness_pid {
+                // It has woken this process, because the program runs again.
             } else if [program, std::process::id()].contains(&info.ssi_pid) {
                 // It is not to be sent back, and must not pass for a later one.
                 self.witness_got(signal);
@@ -166,7 +168,29 @@ impl Relay {
                 send(program, signal);
             }
         }
+        self.follow_stop(program);
         signalled
+    }
+
+    /// Stops when the program does, so that a shell sees the job stop.
+    fn follow_stop(&mut self, program: u32) {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        let event =
+            Pid::from_raw(program as i32).and_then(|pid| waitid(WaitId::Pid(pid), options).ok()?);
+        let is_resuming = self.undecided.iter().any(|received| received.signal == SIGCONT);
+        let own = event.and_then(|event| event.stopping_signal()).filter(|_| !is_resuming);
+        let asked = self.stop.take_if(|_| is_stopped(program));
+        let Some(signal) = asked.or(own) else { return };
+        // Whoever stopped the program alone will continue it alone, and then only the witness can
+        // wake this process.
+        let is_guarded = self.witness.as_mut().is_some_and(|witness| {
+            witness.write_all(&[&[GUARD][..], &program.to_ne_bytes()].concat()).is_ok()
+        });
+        if asked.is_some() || is_guarded {
+            raise_default(signal);
+        }
+        // Any question ends the guard.
+        self.witness_got(libc::SIGKILL);
     }
 
     fn next(&mut self) -> Option<libc::signalfd_siginfo> {
@@ -205,12 +229,34 @@ pub fn witness() -> anyhow::Result<()> {
     let mut socket = unsafe { UnixStream::from_raw_fd(0) };
     let mut signal = [0];
     while socket.read(&mut signal)? == 1 {
+        if signal == [GUARD] {
+            guard(&mut socket)?;
+            continue;
+        }
         let (set, now) = (set_of([signal[0].into()]), libc::timespec { tv_sec: 0, tv_nsec: 0 });
         // SAFETY: the pointers are null or to locals.
         let got = unsafe { libc::sigtimedwait(&set, ptr::null_mut(), &now) } > 0;
         socket.write_all(&[got.into()])?;
     }
     Ok(())
+}
+
+/// Until the next question, continues the supervisor if it is stopped and the program is not.
+fn guard(socket: &mut UnixStream) -> io::Result<()> {
+    let mut program = [0; 4];
+    socket.read_exact(&mut program)?;
+    let (program, supervisor) = (u32::from_ne_bytes(program), std::os::unix::process::parent_id());
+    let pause = Timespec::try_from(SPREAD).ok();
+    while poll(&mut [PollFd::new(socket, PollFlags::IN)], pause.as_ref())? == 0 {
+        if is_stopped(supervisor) && !is_stopped(program) {
+            send(supervisor, SIGCONT);
+        }
+    }
+    Ok(())
+}
+
+fn is_stopped(pid: u32) -> bool {
+    Stat::of(pid).is_some_and(|stat| stat.is_stopped)
 }
 
 pub fn send(pid: u32, signal: c_int) {

@@ -1,6 +1,5 @@
 //! A file that a report is saved to: checked before the run, and replaced atomically.
 
-use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -13,7 +12,7 @@ use anyhow::Context;
 use rustix::fs::{Access, AtFlags, CWD, OFlags, access, fcntl_setfl, linkat};
 use tempfile::TempPath;
 
-use crate::abi::rank::RANK_VARIABLES;
+use crate::system::rank;
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
@@ -147,16 +146,9 @@ fn expand(pattern: &Path) -> PathBuf {
         match bytes.next_if(|next| byte == b'%' && b"hpr%".contains(next)) {
             Some(b'h') => path.extend(rustix::system::uname().nodename().to_bytes()),
             Some(b'p') => path.extend(std::process::id().to_string().bytes()),
-            Some(b'r') => path.extend(rank().to_string().bytes()),
+            Some(b'r') => path.extend(rank::own().unwrap_or(0).to_string().bytes()),
             _ => path.push(byte),
         }
     }
     OsString::from_vec(path).into()
-}
-
-fn rank() -> u32 {
-    RANK_VARIABLES
-        .iter()
-        .find_map(|name| env::var(name.to_str().ok()?).ok()?.trim().parse().ok())
-        .unwrap_or(0)
 }

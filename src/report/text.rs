@@ -14,6 +14,8 @@ const NARROWEST: usize = 40;
 const USUAL_WIDTH: usize = 80;
 const WIDEST: usize = 120;
 const LONGEST_BAR: f64 = 40.0;
+/// A table runs past the edge rather than break a word of up to this width, such as a call's name.
+const LONGEST_WHOLE: usize = 48;
 const PADDING: usize = 2;
 /// Without `-v`, a finding shows this many candidates and groups of threads.
 const MOST_CANDIDATES: usize = 16;
@@ -225,11 +227,8 @@ impl Page {
         let has_room = least.iter().sum::<usize>() <= self.width;
         for (index, column) in out.column_iter_mut().enumerate() {
             column.set_padding((PADDING as u16, 0));
-            if has_room {
-                column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(
-                    least[index] as u16,
-                )));
-            }
+            let least = if has_room { least[index] } else { least[index].min(LONGEST_WHOLE) };
+            column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(least as u16)));
             if table.right_aligned.contains(&index) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
@@ -297,6 +296,16 @@ fn least_widths(table: &Table) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_table_that_is_too_wide_keeps_a_calls_name_whole() {
+        let row = ["cuDevicePrimaryCtxRetain".into(), "1.25 ms".into(), "x".repeat(200)];
+        for width in [NARROWEST, USUAL_WIDTH] {
+            let mut page = Page { width, ..Page::for_file() };
+            page.block(&Block::table(["call", ">total", "where"], [row.clone()]));
+            assert!(page.text.contains(&row[0]) && !page.text.contains(&row[2]), "{}", page.text);
+        }
+    }
 
     #[test]
     fn control_characters_are_shown_and_other_text_is_kept() {

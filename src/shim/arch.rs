@@ -219,7 +219,7 @@ unsafe extern "C" fn entered(
 /// shim does not answer itself is passed on by a jump.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
-extern "C" fn dlsym() {
+pub extern "C" fn dlsym() {
     #[cfg(target_arch = "x86_64")]
     naked_asm!(
         ".cfi_startproc",

@@ -30,13 +30,25 @@ fn real_dlsym() -> usize {
     REAL.load(Relaxed)
 }
 
+/// The `dlsym` that the program would call without the shim. It may be another library's hook.
+fn next_dlsym() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if NEXT.load(Relaxed) == 0 {
+        NEXT.store(find(RTLD_NEXT, c"dlsym").unwrap_or_else(real_dlsym), Relaxed);
+    }
+    NEXT.load(Relaxed)
+}
+
 /// What `dlsym` gives the shim itself.
 pub fn find(handle: usize, name: &CStr) -> Option<usize> {
+    find_with(real_dlsym(), handle, name)
+}
+
+fn find_with(dlsym: usize, handle: usize, name: &CStr) -> Option<usize> {
     type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
     // SAFETY: that is its signature, and the handle is a special one or came from `dlopen`.
-    let address = unsafe {
-        std::mem::transmute::<usize, Option<Dlsym>>(real_dlsym())?(handle, name.as_ptr())
-    };
+    let address =
+        unsafe { std::mem::transmute::<usize, Option<Dlsym>>(dlsym)?(handle, name.as_ptr()) };
     (address != 0).then_some(address)
 }
 
@@ -73,7 +85,8 @@ impl Export {
 /// # Safety
 /// The arguments must be those of a call to `dlsym`, and its return address.
 pub unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize) -> Route {
-    let pass_on = Route { answer: 0, pass_to: real_dlsym() };
+    crate::deepbind::catch_up();
+    let pass_on = Route { answer: 0, pass_to: next_dlsym() };
     // Sanitizers look up `strlen` before it can be called, so the first letters are tried first.
     // SAFETY: `name` is a C string, which is read no further than its end.
     let export = unsafe {
@@ -90,7 +103,7 @@ pub unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize
         // The shim's own symbol must not pass for a driver. This fails, and sets `dlerror`.
         find(RTLD_NEXT, export.name)
     } else {
-        match find(handle, export.name) {
+        match find_with(next_dlsym(), handle, export.name) {
             Some(address) if export.is_at(address) => find(RTLD_NEXT, export.name),
             other => other,
         }

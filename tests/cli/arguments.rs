@@ -19,6 +19,7 @@ fn a_bad_argument_exits_2_and_names_the_cause() {
         ("latch --simulate=stal", "did you mean `stall`"),
         ("latch --simulate stall", "write --simulate=stall"),
         ("latch --simulate=waiting-async-free", "latch --call mem-free-async"),
+        ("latch --simulate=waiting-async-free --call mem-free", "latch --call mem-free-async"),
         ("latch --simulate-gpus 2", "needs --simulate"),
         ("hazards lazy-laod", "did you mean `lazy-load`"),
         ("soak --simulate=lost-wakeup", "needs a callback wait"),
@@ -69,6 +70,19 @@ fn the_binary_prints_the_committed_man_pages_and_completions() {
         assert!(
             run(arguments).expect(0).stdout == committed,
             "`{arguments}` differs: run scripts/generate"
+        );
+    }
+}
+
+#[test]
+fn an_error_shows_control_characters_and_does_not_send_them() {
+    for arguments in ["soak -n", "soak --wait", "latch", ""] {
+        let mut command = crate::support::tool(arguments);
+        let command = command.arg("a\x07\r\x1b[2J").env("CLICOLOR_FORCE", "1");
+        let stderr = crate::support::Running::start(command).finish().expect(2).stderr;
+        assert!(
+            stderr.contains("a\\u{7}\\r\\u{1b}[2J") && !stderr.contains(['\x07', '\r']),
+            "{stderr}"
         );
     }
 }

@@ -52,6 +52,7 @@ pub fn run(args: &WatchArgs, global: &Global) -> anyhow::Result<u8> {
         host_functions_until: u64::MAX,
         elapsed_queries: true,
         frees: true,
+        frees_in_stream: true,
         records_under_latch: true,
         stall_limit: args.limits().threshold,
         ..Exercises::default()

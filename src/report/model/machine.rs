@@ -10,6 +10,9 @@ pub struct Host {
     pub architecture: String,
     /// How many processors the run was allowed to use.
     pub cpus: u32,
+    /// The rank that a launcher such as srun gave this run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -25,9 +25,14 @@ const VERDICTS: [Verdict; 5] =
     [Verdict::Pass, Verdict::Running, Verdict::Error, Verdict::Interrupted, Verdict::Fail];
 
 pub fn render(report: &Report) -> String {
-    // These labels let the files of several commands, and of a rehearsal, share one folder.
+    // These labels let the files of several commands and ranks, and of a rehearsal, share one folder.
     let simulated = report.simulated.to_string();
-    let mut sheet = Sheet::new(&[("command", report.body.command()), ("simulated", &simulated)]);
+    let rank = report.host.rank.map(|rank| rank.to_string()).unwrap_or_default();
+    let mut sheet = Sheet::new(&[
+        ("command", report.body.command()),
+        ("simulated", &simulated),
+        ("rank", &rank),
+    ]);
 
     sheet.set(STARTED, &[], report.started_at.unix_seconds());
     sheet.set(DURATION, &[], report.duration_s);

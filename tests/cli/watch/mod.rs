@@ -6,6 +6,7 @@ mod findings;
 mod languages;
 mod stacks;
 mod standstills;
+mod surroundings;
 mod transparency;
 mod ways_in;
 

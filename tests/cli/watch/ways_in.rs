@@ -57,3 +57,42 @@ fn the_users_own_preloaded_library_keeps_working() {
     assert_eq!(outcome.stdout, "wrapped: cuInit was called\n");
     assert_eq!(count_of(&report, "cuInit"), 1);
 }
+
+#[test]
+fn a_dlsym_hook_that_is_loaded_after_the_shim_keeps_its_limits() {
+    let scratch = Scratch::new();
+    scratch.compile("dlsym_hook.c", "-shared -fPIC");
+    let python = "from driver import *; out = byref(c_void_p()); \
+                  print(cuda.cuDeviceGetCount(out), cuda.cuMemAlloc_v2(out, 8))";
+    let script = format!("LD_PRELOAD=$LD_PRELOAD:$PWD/program python3 -c '{python}'");
+    let (outcome, report) = run(&scratch, &mut scratch.watch("--simulate", &["sh", "-c", &script]));
+    assert_eq!(outcome.stdout, "2 2\n");
+    assert_eq!(count_of(&report, "cuMemAlloc"), 1);
+}
+
+#[test]
+fn a_plugin_that_is_opened_with_deepbind_is_seen() {
+    let python = "import os; from driver import *; Gpu(); \
+                  exit(ctypes.CDLL('./program', os.RTLD_DEEPBIND).work())";
+    for flags in ["", "-fno-plt -Wl,-z,now"] {
+        let scratch = Scratch::new();
+        scratch.compile("plugin.c", &format!("-shared -fPIC -lcuda {flags}"));
+        let (_, report) =
+            run(&scratch, &mut scratch.watch("--simulate", &["python3", "-c", python]));
+        for call in ["cuMemAllocHost", "cuCtxSynchronize"] {
+            assert_eq!(count_of(&report, call), 1, "{call} with {flags}");
+        }
+    }
+}
+
+#[test]
+fn a_library_is_still_found_by_the_search_path_of_its_opener() {
+    let scratch = Scratch::new();
+    scratch.write("own/empty.c", "").write(
+        "opener.c",
+        "#include <dlfcn.h>\nint main(void) { return !dlopen(\"libown.so\", RTLD_NOW); }",
+    );
+    let script = "cc -shared own/empty.c -o own/libown.so && \
+                  cc opener.c -Wl,--enable-new-dtags,-rpath,$PWD/own -ldl && ./a.out";
+    run(&scratch, &mut scratch.watch("", &["sh", "-c", script]));
+}

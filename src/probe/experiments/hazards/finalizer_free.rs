@@ -13,7 +13,7 @@ pub const HAZARD: Hazard = Hazard {
     symptom: "A test that holds a stream stalls for the latch's whole timeout, and an elapsed-time query that should fail then succeeds.",
     mechanism: "A garbage collector runs a finalizer that frees device memory. A free waits for all work in the context, the latch included, so the events are complete by the time they are queried.",
     cure: "Free after the release (collect first, and keep the collector off meanwhile), or free in stream order with cuMemFreeAsync.",
-    uses: &[Use::Latch, Use::Free],
+    uses: &[Use::Latch, Use::Free, Use::FreeInStream],
     run,
 };
 

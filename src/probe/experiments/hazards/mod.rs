@@ -68,6 +68,7 @@ pub struct Hazard {
 pub enum Use {
     Latch,
     Free,
+    FreeInStream,
     /// It makes a kernel fault.
     DeviceFault,
     /// One of its runs needs a variable set.
