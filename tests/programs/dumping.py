@@ -42,6 +42,12 @@ def fault():
     dump()
 
 
+def crowded():
+    cuda.cuLaunchKernel(*shaped(b"stamp_guilty", 1000))
+    cuda.cuLaunchKernel(*shaped(b"stamp_guilty", 1000, make("cuStreamCreate", 1)))
+    dump()
+
+
 def noticed():
     cuda.cuLaunchKernel(*shaped(b"fault_guilty", 0))  # noticed
     cuda.cuStreamSynchronize(gpu.stream)

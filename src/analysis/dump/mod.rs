@@ -30,7 +30,22 @@ pub fn apply(job: &Job, drafts: impl Iterator<Item = Draft>) -> impl Iterator<It
             drafts.push(draft(running::finding(dump), dump));
         }
     }
-    drafts.into_iter()
+    drafts.into_iter().map(|draft| doubt_launch(draft, job))
+}
+
+/// A dump settles the kernel, but the line that launched it is only as certain as the record.
+fn doubt_launch(mut draft: Draft, job: &Job) -> Draft {
+    let has_dump = draft.finding.evidence.contains_key("dump");
+    if let Some(root) = draft.finding.root.as_mut().filter(|root| has_dump && root.exact)
+        && root.location.is_some()
+        && narrow::has_gap(job, root.pid)
+    {
+        root.exact = false;
+        draft.finding = draft.finding.detail(
+            "Some launches were not recorded, so the kernel may have been launched from another line.",
+        );
+    }
+    draft
 }
 
 fn draft(finding: Finding, dump: &Dump) -> Draft {

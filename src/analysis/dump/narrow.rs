@@ -1,6 +1,6 @@
 //! Ties the kernels in a dump to the launches that the host recorded.
 
-use crate::evidence::{Dump, DumpedKernel, Frame, Origin};
+use crate::evidence::{Dump, DumpedKernel, Facts, Frame, Job, Origin, Work};
 use crate::report::model::{Root, What};
 
 /// A recorded launch that may be one of the dump's kernels.
@@ -105,6 +105,22 @@ pub fn root(dump: &Dump, matches: &[Match], kernels: &[&DumpedKernel]) -> Root {
         candidates: distinct.iter().map(|it| Root { exact: false, ..it.clone() }).collect(),
         ..Root::new(What::Kernel, dump.pid, dump.rank)
     }
+}
+
+/// Whether the process may have launched the same kernel from a line that was not recorded.
+pub fn has_gap(job: &Job, pid: u32) -> bool {
+    let processes = || job.processes.iter().filter(|process| process.pid == pid);
+    let faults = processes().flat_map(|it| &it.incidents).filter_map(|it| match &it.facts {
+        Facts::DeviceFault(work) => Some(work),
+        _ => None,
+    });
+    let hung = job.snapshots.iter().flat_map(|it| &it.processes).rfind(|it| it.pid == pid);
+    let last = processes().filter_map(|process| process.last_work.as_ref());
+    faults.chain(last).chain(hung.map(|state| &state.work)).any(|work: &Work| {
+        work.has_untracked
+            || work.streams.iter().any(|stream| stream.has_forgotten)
+            || work.graphs.iter().any(|graph| graph.is_partial)
+    })
 }
 
 /// Where the graph was launched, if every match is in a graph from that one line.

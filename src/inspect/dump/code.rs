@@ -14,7 +14,8 @@ use crate::inspect::demangle;
 
 /// The bit of `st_other` that marks a kernel.
 const IS_KERNEL: u8 = 0x10;
-const LONGEST_NAME: usize = 8192;
+/// The shim cuts a name at the same length, and the two are compared.
+const LONGEST_NAME: usize = 4096;
 
 struct Function {
     start: u64,

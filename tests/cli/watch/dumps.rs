@@ -44,6 +44,14 @@ fn a_kernel_that_matches_no_launch_is_given_no_line_of_another() {
 }
 
 #[test]
+fn a_kernel_that_two_lines_may_have_launched_is_named_but_not_exact() {
+    let (_, report) = run("--gpu-dump", "crowded", &fault_in("stamp_guilty"));
+    let root = &only(&report, "device-error")["root"];
+    assert!(root["name"] == "stamp_guilty" && root["location"].is_null(), "{root:#}");
+    assert!(root["exact"] == false && list(&root["candidates"]).len() == 2, "{root:#}");
+}
+
+#[test]
 fn a_hang_in_a_graph_comes_down_to_one_kernel() {
     let core = Gpu::running(&["stamp_guilty"], &[Launch::at(0, 1)]).dump();
     let (outcome, report) = run(KILL, "hang", &core);
