@@ -1,5 +1,6 @@
 //! The analysis on small evidence that is built by hand.
 
+mod dumps;
 mod properties;
 mod replay;
 mod rules;
