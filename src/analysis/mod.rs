@@ -3,6 +3,7 @@
 mod advice;
 pub mod compare;
 mod draft;
+mod dump;
 pub mod gaps;
 mod graph;
 mod incidents;
@@ -23,7 +24,8 @@ use crate::report::model::Finding;
 pub fn findings(job: &Job) -> Vec<Finding> {
     let stalls = stalls::explain_all(job.snapshots.iter(), job.limits).into_iter();
     let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
-    let mut findings = draft::merge(stalls.map(|explained| explained.draft).chain(incidents));
+    let mut findings =
+        draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
     findings.extend(gaps::findings(job));
     findings
 }

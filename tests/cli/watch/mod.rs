@@ -1,11 +1,13 @@
 //! `watch`, with real programs on the simulated driver.
 
 mod campaign;
+mod dumps;
 mod findings;
 mod idle;
 mod languages;
 mod stacks;
 mod standstills;
+mod surroundings;
 mod transparency;
 mod ways_in;
 
