@@ -64,14 +64,16 @@ impl Draft {
 
     pub fn finish(self) -> Finding {
         let Self { mut finding, times, pids, .. } = self;
-        if times.count > 1 && finding.kind != Kind::ContextChurn {
+        if times.count > 1 && !matches!(finding.kind, Kind::ContextChurn | Kind::Recompile) {
             let processes = if pids.len() > 1 {
                 format!(" in {} processes", pids.len())
             } else {
                 String::new()
             };
             let total = match finding.kind {
-                Kind::HiddenSync => format!(", for {} in all", units::duration(times.total)),
+                Kind::HiddenSync | Kind::OutOfMemory => {
+                    format!(", for {} in all", units::duration(times.total))
+                }
                 _ => String::new(),
             };
             finding = finding.detail(format!(

@@ -70,6 +70,17 @@ pub fn nothing_seen(bar: Option<&str>) -> Finding {
         .remedy("Put watch directly before the program that calls CUDA: after srun, mpirun, sudo or docker run.")
 }
 
+pub fn all_warmup(warmup: String, is_gate: bool) -> Finding {
+    let message =
+        format!("the program ended within the warm-up of {warmup}, so no wait was counted");
+    Finding::new(
+        if is_gate { Severity::Error } else { Severity::Warning },
+        Kind::Incomplete,
+        message,
+    )
+    .remedy("Shorten --warmup.")
+}
+
 pub fn left_behind(pid: u32) -> Finding {
     Finding::warning(Kind::Hang, format!("process {pid} was killed, but has not ended"))
         .remedy("It is still inside the kernel, or belongs to another user. If it stays, the GPU may need a reset.")

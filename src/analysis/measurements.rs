@@ -14,7 +14,7 @@ const MOST_UNFINISHED: usize = 256;
 /// A report with more would be too large to be read again.
 const MOST_SPANS: usize = 30_000;
 
-/// With nothing yet about how the program ended, no timeline and no evidence.
+/// With nothing yet about how the program ended, no lines, no timeline and no evidence.
 pub fn of(job: &Job, has_ended: bool) -> WatchMeasurements {
     let (mut totals, mut sites) = (job.omitted.totals.clone(), BTreeMap::<_, Times>::new());
     for process in &job.processes {
@@ -49,6 +49,10 @@ pub fn of(job: &Job, has_ended: bool) -> WatchMeasurements {
         callbacks: (totals.callbacks.count > 0)
             .then(|| call_time("host callbacks", totals.callbacks)),
         sites,
+        lines: Vec::new(),
+        omitted_lines: Default::default(),
+        folder: None,
+        repository: None,
         processes,
         omitted_processes: job.omitted.processes,
         unfinished: threads::fold(unfinished.collect()).into_iter().take(MOST_UNFINISHED).collect(),

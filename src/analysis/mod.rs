@@ -4,8 +4,10 @@ mod advice;
 pub mod compare;
 mod draft;
 pub mod gaps;
+pub mod gate;
 mod graph;
 mod incidents;
+pub mod lines;
 pub mod measurements;
 pub mod places;
 mod roots;
@@ -25,5 +27,5 @@ pub fn findings(job: &Job) -> Vec<Finding> {
     let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
     let mut findings = draft::merge(stalls.map(|explained| explained.draft).chain(incidents));
     findings.extend(gaps::findings(job));
-    findings
+    findings.into_iter().map(lines::name_test).collect()
 }

@@ -44,6 +44,9 @@ pub struct OutputArgs {
     /// Also save JUnit XML, for CI
     #[arg(long, value_name = "FILE", value_parser = file)]
     pub junit: Option<PathBuf>,
+    /// Also save SARIF, which puts findings on the lines of a pull request
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    pub sarif: Option<PathBuf>,
     /// Also save metrics, for node_exporter's textfile collector
     #[arg(long, value_name = "FILE", value_parser = file)]
     pub prometheus: Option<PathBuf>,
@@ -68,6 +71,7 @@ impl OutputArgs {
         });
         outputs.add(self.output.as_deref(), Format::Json)?;
         outputs.add(self.junit.as_deref(), Format::Junit)?;
+        outputs.add(self.sarif.as_deref(), Format::Sarif)?;
         outputs.add(self.prometheus.as_deref(), Format::Prometheus)?;
         outputs.add(self.html.as_deref(), Format::Html)?;
         Ok(outputs)

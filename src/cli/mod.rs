@@ -4,6 +4,7 @@ pub mod calls;
 pub mod check;
 pub mod common;
 pub mod compare;
+pub mod gate;
 pub mod hazards;
 pub mod latch;
 pub mod notes;

@@ -91,7 +91,8 @@ pub fn of(command: &str) -> Notes {
             ],
             statuses: &[
                 ("N", "the program's own status, or that of --error-exitcode"),
-                ("2", "bad arguments"),
+                ("1", "--fail-on or --baseline failed the run, and there is no --error-exitcode"),
+                ("2", "bad arguments, or a baseline that cannot be used"),
                 ("124", "--kill-on-hang ended the program"),
                 ("125", "watch itself failed"),
                 ("126", "the program cannot be run"),

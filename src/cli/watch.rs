@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use signal_hook::low_level::signal_name;
 
 use super::common::{OutputArgs, SHORTEST_THRESHOLD, SHORTEST_TIMEOUT, file};
+use super::gate::GateArgs;
 use super::values;
 use crate::evidence::{Limits, Marks};
 
@@ -44,6 +45,8 @@ pub struct WatchArgs {
     /// How often the GPU reports its progress, which tells which launch is stuck or has faulted
     #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
     marks: MarksArg,
+    #[command(flatten)]
+    pub gate: GateArgs,
     #[command(flatten)]
     pub output: OutputArgs,
     /// Also save the slow and the most recent calls, as a timeline for Perfetto

@@ -35,6 +35,13 @@ pub enum Facts {
     },
     /// A call failed in a child that was forked after `cuInit`.
     AfterFork,
+    /// A call came after the driver had shut down.
+    AfterTeardown,
+    /// An allocation found no memory. If it was retried, the call's time runs until that succeeded.
+    OutOfMemory {
+        bytes: u64,
+        was_retried: bool,
+    },
     /// The first call that returned a sticky error, and the work that was unfinished by then.
     DeviceFault(Work),
 }

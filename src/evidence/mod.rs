@@ -7,6 +7,7 @@
 mod calls;
 mod history;
 mod host;
+mod lines;
 mod snapshot;
 mod stack;
 mod stream;
@@ -21,6 +22,7 @@ use crate::abi::Call;
 pub use calls::{CallSpan, HostMemory, Times};
 pub use history::*;
 pub use host::*;
+pub use lines::*;
 pub use snapshot::*;
 pub use stack::*;
 pub use stream::*;
@@ -62,6 +64,14 @@ pub struct Process {
     #[serde(skip_serializing_if = "is_default")]
     pub launches_block: bool,
     pub first_work_ns: Option<u64>,
+    /// Roughly when it first launched a kernel.
+    pub first_launch_ns: Option<u64>,
+    /// The report has these already, summed over the job.
+    #[serde(skip)]
+    pub lines: Lines,
+    /// The lines that have loaded more than one module.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<Loads>,
     /// The report has these already, summed over the job.
     #[serde(skip)]
     pub totals: Totals,
@@ -146,6 +156,9 @@ impl Losses {
 #[serde(default)]
 pub struct Omitted {
     pub processes: u64,
+    /// Those of every process that has ended.
+    #[serde(skip)]
+    pub lines: Lines,
     #[serde(skip)]
     pub totals: Totals,
     pub losses: Losses,

@@ -95,13 +95,7 @@ impl Stacks {
 
     /// The frame to lead with: the program's own, or failing that the nearest to it.
     pub fn location(&self, id: Option<StackId>) -> Option<&Frame> {
-        self.frames(id).min_by_key(|frame| match (frame.origin, frame.language) {
-            (Origin::User, _) if frame.line.is_some() => 0,
-            (_, Language::Python) => 1,
-            (_, Language::Julia) if frame.line.is_some() => 1,
-            (Origin::User, _) => 2,
-            _ => 3,
-        })
+        self.frames(id).min_by_key(|frame| frame.remoteness())
     }
 }
 
@@ -110,6 +104,17 @@ impl Frame {
         let (language, origin) = (Language::Python, Origin::of(&file));
         let (function, file) = (Some(function), Some(file));
         Self { language, origin, function, file, line, module: None, address: None }
+    }
+
+    /// How far it is from being a line of the program's own.
+    pub fn remoteness(&self) -> u8 {
+        match (self.origin, self.language) {
+            (Origin::User, _) if self.line.is_some() => 0,
+            (_, Language::Python) => 1,
+            (_, Language::Julia) if self.line.is_some() => 1,
+            (Origin::User, _) => 2,
+            _ => 3,
+        }
     }
 
     /// A native frame of which only the address is known.

@@ -140,7 +140,8 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     temporary_beside(path, text)?.persist(path).map_err(|failure| failure.error)
 }
 
-fn expand(pattern: &Path) -> PathBuf {
+/// Puts the host, process and rank in place of `%h`, `%p` and `%r`.
+pub fn expand(pattern: &Path) -> PathBuf {
     let mut path = Vec::new();
     let mut bytes = pattern.as_os_str().as_bytes().iter().copied().peekable();
     while let Some(byte) = bytes.next() {

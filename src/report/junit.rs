@@ -1,19 +1,24 @@
-//! The report as JUnit XML: a suite for each report, and a test case for each GPU.
+//! The report as JUnit XML: a suite for each report, and a test case for each GPU, or for each
+//! finding about a program.
 //!
 //! One more case stands for the run as a whole, so that a suite is green only if the verdict is `pass`.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Property, TestCase, TestCaseStatus, TestSuite};
 
-use super::model::{Finding, Report, Severity, Verdict, name_of};
+use super::model::{Body, Finding, Report, Severity, Verdict, name_of};
 use super::text::{self, Page};
 use super::view;
+use crate::evidence::without_parameters;
 
 pub fn render(reports: &[Report]) -> String {
     let mut all = quick_junit::Report::new(env!("CARGO_PKG_NAME"));
     all.add_test_suites(reports.iter().map(suite));
-    all.to_string().expect("XML can be written to a string")
+    let xml = all.to_string().expect("XML can be written to a string");
+    // Jenkins's schema does not allow this attribute on the outermost element.
+    xml.replacen(r#" skipped="0""#, "", 1)
 }
 
 fn suite(report: &Report) -> TestSuite {
@@ -28,14 +33,40 @@ fn suite(report: &Report) -> TestSuite {
     for device in &report.devices {
         let own: Vec<_> = report.findings_on(&device.uuid).collect();
         let name = format!("GPU {}", device.index);
-        let mut case = case(report, &name, report.verdict_on(&device.uuid), &own);
-        case.add_property(Property::new("uuid", line(&device.uuid)));
-        suite.add_test_case(case);
+        // The schema allows properties only on a suite.
+        suite.add_property(Property::new(&name, line(&device.uuid)));
+        suite.add_test_case(case(report, &name, report.verdict_on(&device.uuid), &own));
+    }
+    if let Body::Watch { .. } = report.body {
+        let mut taken = HashMap::new();
+        for finding in &report.findings {
+            let name = name(finding);
+            let nth = taken.entry(name.clone()).and_modify(|nth| *nth += 1).or_insert(1);
+            let name = if *nth > 1 { format!("{name} ({nth})") } else { name };
+            suite.add_test_case(case(
+                report,
+                &name,
+                Verdict::of([finding], false, false),
+                &[finding],
+            ));
+        }
     }
     let rest: Vec<_> = report.findings_on_the_rest().collect();
     suite.add_test_case(case(report, "run", report.verdict_on_the_rest(), &rest));
     suite.set_system_out(lines(&text::render(report, Page::for_file())));
     suite
+}
+
+/// It has no time or line number in it, so that CI can follow the case from run to run.
+fn name(finding: &Finding) -> String {
+    let function = finding.location().and_then(|at| at.function.as_deref());
+    let parts = [
+        finding.test_names().first().map(|test| format!("{test}:")),
+        Some(name_of(finding.kind)),
+        finding.call.clone(),
+        function.map(|function| format!("in {}", without_parameters(function))),
+    ];
+    line(&Vec::from_iter(parts.into_iter().flatten()).join(" "))
 }
 
 fn case(report: &Report, name: &str, verdict: Verdict, findings: &[&Finding]) -> TestCase {

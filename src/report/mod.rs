@@ -9,6 +9,7 @@ mod junit;
 pub mod model;
 pub mod output;
 mod prometheus;
+mod sarif;
 pub mod saved;
 pub mod schema;
 pub mod text;

@@ -7,10 +7,10 @@ use std::slice;
 use anyhow::{Context, bail};
 use console::Term;
 
-pub use super::destination::{Destination, write_to_stream};
+pub use super::destination::{Destination, expand, write_to_stream};
 use super::model::Report;
 use super::text::Page;
-use super::{brief, html, json, junit, prometheus, text, trace};
+use super::{brief, html, json, junit, prometheus, sarif, text, trace};
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -18,6 +18,7 @@ pub enum Format {
     Brief,
     Json,
     Junit,
+    Sarif,
     Prometheus,
     Html,
     Trace,
@@ -34,6 +35,7 @@ impl Format {
             Self::Brief => each(brief::render).concat(),
             Self::Json => each(json::render).concat(),
             Self::Junit => junit::render(reports),
+            Self::Sarif => sarif::render(reports),
             Self::Prometheus => each(prometheus::render).concat(),
             Self::Html => html::render(reports),
             Self::Trace => each(trace::render).concat(),

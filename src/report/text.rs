@@ -18,6 +18,7 @@ const PADDING: usize = 2;
 /// Without `-v`, a finding shows this many candidates and groups of threads.
 const MOST_CANDIDATES: usize = 16;
 const MOST_GROUPS: usize = 5;
+const MOST_RANKED: usize = 8;
 const INDENT: &str = "      ";
 
 /// Text being laid out for one output stream.
@@ -99,6 +100,14 @@ impl Page {
             Block::Line(text) => self.paragraph("", "", text),
             Block::Table(table) => self.table(table),
             Block::Bars(bars) => self.bars(bars),
+            Block::Ranking(table, _) => {
+                let rows = table.rows.iter().take(MOST_RANKED).cloned().collect();
+                let (header, right_aligned) = (table.header.clone(), table.right_aligned.clone());
+                self.table(&Table { header, rows, right_aligned });
+                if let Some(more @ 1..) = table.rows.len().checked_sub(MOST_RANKED) {
+                    self.line(&format!("The JSON and the HTML have {more} more."));
+                }
+            }
             Block::Verbose(blocks) if is_verbose() => {
                 blocks.iter().for_each(|block| self.block(block))
             }

@@ -189,7 +189,11 @@ impl Passage<'_> {
             (_, Role::Allocate) => {
                 (self.event.object, self.event.extra) = (self.result(), arguments[1])
             }
-            (_, Role::Load) => self.event.object = self.result(),
+            (Call::MemCreate, _) => {
+                self.event.extra = arguments[1];
+                return true;
+            }
+            (_, Role::Load) => crate::loads::follow(self),
             (_, Role::Unload) => kernels::on_unload(),
             (_, Role::CreateStream) => streams::created(self),
             // An event that was never recorded is complete, unless another process can record it.

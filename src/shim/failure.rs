@@ -11,7 +11,7 @@ use crate::abi::{Call, Code, Role, clock};
 use crate::attach::Slots;
 use crate::call::Passage;
 use crate::sites::Depth;
-use crate::{getter, sys};
+use crate::{getter, native, sys};
 
 const LONGEST_PAUSE_NS: u64 = 250_000_000;
 /// All the pauses of a process come to no more than this.
@@ -35,11 +35,20 @@ pub fn on_fork() {
     }
 }
 
+/// A runtime that is called after the driver's teardown gets no further than its getter.
+pub fn on_exit() {
+    if !FORKED_AFTER_INIT.load(Relaxed) {
+        getter::start_noting();
+    }
+}
+
 pub fn is_noteworthy(call: Call, code: Code) -> bool {
     match code {
         // Every later call fails in the same way.
         _ if code.is_sticky() => !FAULTED.swap(true, Relaxed),
         Code::NOT_INITIALIZED => FORKED_AFTER_INIT.load(Relaxed),
+        Code::OUT_OF_MEMORY if call.role() == Role::Allocate || call == Call::MemCreate => true,
+        Code::DEINITIALIZED => true,
         // This only says that the capture was broken before, which its end will say again.
         Code::STREAM_CAPTURE_INVALIDATED => call.role() == Role::EndCapture,
         _ => code.is_capture_error() || call.role() == Role::Free,
@@ -47,17 +56,36 @@ pub fn is_noteworthy(call: Call, code: Code) -> bool {
 }
 
 pub fn report(passage: &mut Passage) {
+    let (code, arguments) = (Code(passage.event.code), passage.arguments);
+    // Programs carry on after these, and may meet them often.
+    let is_routine = passage.call.role() != Role::Free
+        && matches!(code, Code::OUT_OF_MEMORY | Code::DEINITIALIZED);
+    if is_routine && code == Code::DEINITIALIZED {
+        let stack = native::Walk::from(arguments.caller, passage.local.stack.get(), true);
+        if !stack.has_own_code() {
+            return;
+        }
+    } else if is_routine {
+        passage.event.extra = match passage.call {
+            Call::MemAllocPitch => arguments[2].saturating_mul(arguments[3]),
+            _ => arguments[1],
+        };
+    }
     passage.note_site(Depth::Failure);
     let (Slots { header, process, thread }, event) = (passage.slots, &passage.event);
     let bit = 1 << (event.code % 64);
     let site = process.sites.get(event.site);
     let is_first = site.is_none_or(|site| site.failures.fetch_or(bit, Relaxed) & bit == 0);
     let is_attended = event.ended_ns < header.heartbeat_ns.load(Relaxed) + SUPERVISOR_GONE_NS;
-    let pauses = is_first && is_attended && PAUSED_NS.load(Relaxed) < ALL_PAUSES_NS;
+    let pauses = is_first && !is_routine && is_attended && PAUSED_NS.load(Relaxed) < ALL_PAUSES_NS;
 
     thread.paused.store(if pauses { event.began_ns } else { 0 }, Release);
     thread.call.leave();
-    let priority = if is_first { Priority::Failure } else { Priority::Context };
+    let priority = match (is_first, is_routine) {
+        (true, _) => Priority::Failure,
+        (false, true) => Priority::Detail,
+        (false, false) => Priority::Context,
+    };
     if process.queue.push(&CallEvent { kind: EventKind::FAILURE, ..*event }, priority) && pauses {
         let deadline_ns = event.ended_ns + LONGEST_PAUSE_NS;
         while thread.paused.load(Acquire) != 0 && clock::now_ns() < deadline_ns {

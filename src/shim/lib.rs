@@ -30,6 +30,7 @@ mod getter;
 mod julia;
 mod kernels;
 mod lifetime;
+mod loads;
 mod local;
 mod lookup;
 mod marks;

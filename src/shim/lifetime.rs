@@ -74,6 +74,7 @@ extern "C" fn dlclose(handle: usize) -> c_int {
 pub fn follow_exit() {
     extern "C" fn exiting(status: c_int, _: usize) {
         note_exit(status);
+        failure::on_exit();
     }
     sys::on_exit(exiting, 0);
 }

@@ -1,6 +1,6 @@
 //! Noting where a call came from.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::abi::Call;
 use crate::abi::record::{Arena, Registers, Sites};
@@ -74,7 +74,7 @@ fn add(
     let (id, site) = sites.add(is_urgent)?;
     site.python.store(python, Relaxed);
     site.native.store(native, Relaxed);
-    site.call.store(call.number(), Relaxed);
+    site.call.store(call.number(), Release);
     sites.arena.remember(hash, id);
     Some(id)
 }

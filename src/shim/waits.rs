@@ -74,6 +74,8 @@ pub fn count(passage: &Passage) {
         site.waits.count.fetch_add(1, Relaxed);
         site.waits.total_ns.fetch_add(time_ns, Relaxed);
         site.waits.max_ns.fetch_max(time_ns, Relaxed);
+    } else {
+        passage.slots.process.sites.uncounted.fetch_add(1, Relaxed);
     }
     passage.local.last_wait.set((event.site, event.ended_ns));
 }

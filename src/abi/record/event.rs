@@ -75,6 +75,25 @@ impl Flags {
     }
 }
 
+/// The `extra` of a module's load: the thread's last work, wait or load before it.
+pub struct LoadContext {
+    pub last_site: u32,
+    pub gap_ns: u64,
+}
+
+impl LoadContext {
+    const GAP_BITS: u32 = 44;
+    const LONGEST_GAP_NS: u64 = (1 << Self::GAP_BITS) - 1;
+
+    pub fn to_word(&self) -> u64 {
+        u64::from(self.last_site) << Self::GAP_BITS | self.gap_ns.min(Self::LONGEST_GAP_NS)
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        Self { last_site: (word >> Self::GAP_BITS) as u32, gap_ns: word & Self::LONGEST_GAP_NS }
+    }
+}
+
 /// Enough to unwind a stack from the place of a call, with no need to stop the thread.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

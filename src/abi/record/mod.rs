@@ -14,7 +14,7 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use event::{CallEvent, EventKind, Flags, Registers};
+pub use event::{CallEvent, EventKind, Flags, LoadContext, Registers};
 pub use map::Map;
 #[allow(unused_imports, reason = "only the shim writes")]
 pub use queue::{Priority, Queue};

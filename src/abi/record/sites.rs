@@ -19,6 +19,8 @@ pub struct Sites {
     used: AtomicU32,
     /// Calls that found no room for their site.
     pub dropped: AtomicU64,
+    /// Those of them that could wait for the GPU.
+    pub uncounted: AtomicU64,
     sites: [Site; SITES],
     pub arena: Arena,
 }
@@ -74,6 +76,11 @@ impl Sites {
     pub fn add(&self, is_urgent: bool) -> Option<(u32, &Site)> {
         let id = reserve(&self.used, 1, SITES, is_urgent)?;
         Some((id, self.get(id)?))
+    }
+
+    /// Which is also the id of the last.
+    pub fn count(&self) -> u32 {
+        self.used.load(Relaxed).min(SITES as u32 - 1)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (u32, &Site)> {

@@ -3,6 +3,7 @@
 pub mod fleet;
 pub mod pair;
 mod profile;
+mod program;
 mod statistic;
 
 use crate::report::model::{Cause, Finding, Kind};

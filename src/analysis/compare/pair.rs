@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::profile::{Part, Profile};
-use super::{Tolerance, WAS_SHARED};
+use super::program::Novelty;
+use super::{Tolerance, WAS_SHARED, first_few};
 use crate::report::model::{Cause, Change, Finding, Kind, Pair, Ratio, Verdict, name_of};
 use crate::units;
 
@@ -38,6 +39,9 @@ pub fn compare(before: &Profile, after: &Profile, tolerance: Tolerance) -> (Pair
     let mut comparison = Comparison { pair, findings, tolerance, same_workload, several_gpus };
 
     comparison.parts(&before.run, &after.run);
+    if let Some((earlier, later)) = before.program.as_ref().zip(after.program.as_ref()) {
+        comparison.novelties(&after.run, later.since(earlier));
+    }
     let matches = match_gpus(&before.gpus, &after.gpus);
     matches.iter().for_each(|(before, after)| comparison.parts(before, after));
     let Comparison { pair, mut findings, .. } = comparison;
@@ -146,6 +150,26 @@ impl Comparison {
         self.figures(before, after);
     }
 
+    /// Adds what is new at a place, though the earlier run had its like elsewhere.
+    fn novelties(&mut self, after: &Part, mut new: Vec<Novelty>) {
+        let is_reported = |Novelty { key, failure }: &Novelty| match failure {
+            Some(message) => self.findings.iter().any(|it| it.message == new_failure(message)),
+            None => {
+                let is_call = |it: &Change| it.regression && it.name == key.call;
+                key.kind == name_of(Kind::HiddenSync) && self.pair.changes.iter().any(is_call)
+            }
+        };
+        new.retain(|novelty| !is_reported(novelty));
+        let mut findings = Vec::new();
+        for Novelty { key, failure } in new {
+            self.change(after, &key.describe(), ["none".into(), key.kind.clone()], true);
+            self.findings.retain(|it| failure.iter().all(|new| it.message != old_failure(new)));
+            let message = format!("a new {}: {}", key.kind, key.describe());
+            findings.push(regression(failure.as_deref().map_or(message, new_failure)));
+        }
+        self.findings.extend(first_few(findings.into_iter(), "new finding"));
+    }
+
     fn verdicts(&mut self, before: &Part, after: &Part) {
         let failures = after.errors.iter().filter(|error| error.0 != Kind::Setup);
         let (known, new): (Vec<_>, Vec<_>) =
@@ -155,10 +179,10 @@ impl Comparison {
             self.change(after, "verdict", values, after.verdict == Verdict::Fail);
         }
         for (_, message) in new {
-            self.find(after, regression(format!("a new failure: {message}")));
+            self.find(after, regression(new_failure(message)));
         }
         for (kind, message) in known {
-            let finding = Finding::warning(*kind, format!("a failure in both runs: {message}"));
+            let finding = Finding::warning(*kind, old_failure(message));
             self.find(after, finding.remedy("It is no regression, but see either run's report."));
         }
     }
@@ -230,6 +254,14 @@ impl Comparison {
         self.findings
             .push(Finding { device: part.gpu.as_ref().map(|gpu| gpu.uuid.clone()), ..finding });
     }
+}
+
+fn new_failure(message: &str) -> String {
+    format!("a new failure: {message}")
+}
+
+fn old_failure(message: &str) -> String {
+    format!("a failure in both runs: {message}")
 }
 
 fn regression(message: String) -> Finding {

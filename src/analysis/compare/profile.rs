@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::program::Program;
 use crate::report::model::{
     Body, CallResult, CallTime, Finding, GpuIdentity, HazardResult, Kind, LatchRun, Member, Report,
     Severity, SoakRun, Source, Verdict, WaitMode, name_of,
@@ -30,6 +31,8 @@ pub struct Profile {
     /// What concerns no single GPU.
     pub run: Part,
     pub gpus: Vec<Part>,
+    /// What a watched program did.
+    pub program: Option<Program>,
 }
 
 pub struct Part {
@@ -96,10 +99,12 @@ impl Profile {
             verdict: report.verdict,
         };
         let mut run = Part::new(report.verdict_on_the_rest(), report.findings_on_the_rest());
+        let mut program = None;
         if let Body::Watch { measurements, .. } = &report.body {
+            program = Some(Program::of(measurements, &report.findings));
             run.add_program(&measurements.calls, &report.findings);
         }
-        Some(Self { source, settings, selection, run, gpus: gpus.collect() })
+        Some(Self { source, settings, selection, run, gpus: gpus.collect(), program })
     }
 
     pub fn member(&self, part: &Part) -> Member {

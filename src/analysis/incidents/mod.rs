@@ -3,9 +3,12 @@
 mod capture;
 mod fault;
 mod free;
+mod late;
+mod memory;
 mod slow;
 
 use super::draft::Draft;
+use super::lines::recompile;
 use super::{roots, threads};
 use crate::evidence::{CallSpan, CreatedContexts, Facts, Incident, Limits, Process, Times};
 use crate::report::model::{Finding, Kind, ThreadRole};
@@ -26,6 +29,10 @@ pub fn drafts(process: &Process, limits: Limits) -> Vec<Draft> {
                 capture::finding(process, call, captures, *follows_refusal)?
             }
             Facts::AfterFork => forked_child(process, call),
+            Facts::AfterTeardown => late::finding(process, call)?,
+            Facts::OutOfMemory { bytes, was_retried } => {
+                memory::finding(process, call, *bytes, *was_retried)
+            }
             Facts::DeviceFault(work) => return Some(fault::draft(process, call, work, limits)),
         };
         Some(at_call(finding, process, call, incident.times))
@@ -35,6 +42,7 @@ pub fn drafts(process: &Process, limits: Limits) -> Vec<Draft> {
         .into_iter()
         .filter_map(draft)
         .chain(churn.map(|it| context_churn(process, it)))
+        .chain(process.loads.iter().filter_map(|loads| recompile::draft(process, loads)))
         .collect()
 }
 

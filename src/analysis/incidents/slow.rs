@@ -2,22 +2,45 @@
 
 use std::time::Duration;
 
+use super::memory;
 use crate::abi::Role;
 use crate::analysis::advice::{self, Reason};
+use crate::analysis::lines::{self, cures};
 use crate::analysis::rules::driver_lock;
 use crate::analysis::threads;
-use crate::evidence::{CallSpan, Facts, Incident, Limits, Process};
-use crate::report::model::{Finding, Kind, Link, ThreadRole, ThreadState, What};
+use crate::evidence::{CallSpan, Facts, Incident, Language, Limits, Place, Process};
+use crate::report::model::{Cause, Finding, Kind, Link, ThreadRole, ThreadState, What};
 use crate::units;
 
 /// Ending a context takes up to this long with an idle GPU.
 const TEARDOWN: Duration = Duration::from_secs(1);
+/// So does a library's first use of something, such as loading a kernel from a cold disk.
+const FIRST_USE: Duration = Duration::from_secs(2);
 const MOST_VICTIMS: usize = 16;
 
 /// The call that kept this one waiting for the driver's lock.
 fn holder(incident: &Incident) -> Option<&CallSpan> {
     let Facts::Slow { ended_with } = &incident.facts else { return None };
     ended_with.iter().find(|earlier| driver_lock::holds_up(earlier, &incident.call))
+}
+
+/// Whether it is work that a library does once, and that is slow whatever the GPU is doing.
+fn is_one_off(process: &Process, Incident { call, times, .. }: &Incident, place: &Place) -> bool {
+    // What a program asks of the driver or the runtime itself, it can do at another time.
+    let is_native = place.location.as_ref().is_none_or(|it| it.language == Language::Native);
+    let is_the_programs = match &place.through {
+        Some(name) => is_native && name.starts_with("cuda"),
+        None => is_native || process.stacks.frames(call.stack).next() == place.location.as_ref(),
+    };
+    let is_before_launches =
+        process.first_launch_ns.is_some_and(|first| call.ended_ns.is_some_and(|it| it <= first));
+    !is_the_programs
+        && match call.call.role() {
+            Role::Load | Role::Resolve => true,
+            Role::Launch => call.is_first_launch,
+            Role::Allocate | Role::Map | Role::CreateStream | Role::Configure => times.count == 1,
+            _ => place.is_in_setup || is_before_launches,
+        }
 }
 
 pub fn hidden_sync(process: &Process, incident: &Incident, limits: Limits) -> Option<Finding> {
@@ -27,7 +50,12 @@ pub fn hidden_sync(process: &Process, incident: &Incident, limits: Limits) -> Op
         call.ended_ns.is_some_and(|ended| process.first_work_ns.is_none_or(|first| ended < first));
     let is_usual_teardown =
         role == Role::EndContext && call.time < limits.threshold.saturating_add(TEARDOWN);
-    if role == Role::Wait
+    let place = Place::of(&Vec::from_iter(process.stacks.frames(call.stack)));
+    let is_start_up = call.time < limits.threshold.saturating_add(FIRST_USE)
+        && is_one_off(process, incident, &place);
+    if lines::is_explicit(call.call, &place)
+        || is_start_up
+        || memory::is_part_of_retry(process, call)
         || role.is_startup()
         || is_early
         || is_usual_teardown
@@ -35,7 +63,16 @@ pub fn hidden_sync(process: &Process, incident: &Incident, limits: Limits) -> Op
     {
         return None;
     }
-    let Reason { cause, why, cure } = advice::reason(call, process.launches_block);
+    let Reason { cause, why, cure } = match role {
+        Role::Wait => Reason {
+            cause: Cause::LibraryWait,
+            why: "The line does not ask for a synchronize, but the library makes one.",
+            cure: cures::GENERAL,
+        },
+        _ => advice::reason(call, process.launches_block),
+    };
+    let moves_data = matches!(role, Role::Wait | Role::Copy | Role::CopyAsync | Role::Free);
+    let cure = place.through.as_deref().filter(|_| moves_data).and_then(cures::of).unwrap_or(cure);
     let culprit = threads::blocked(process, call, ThreadRole::Caller);
     let mut finding = Finding::warning(
         Kind::HiddenSync,
@@ -45,6 +82,10 @@ pub fn hidden_sync(process: &Process, incident: &Incident, limits: Limits) -> Op
     .remedy(cure)
     .cause(cause)
     .evidence("blocked_ms", units::to_millis(call.time));
+    if let Some(through) = place.through {
+        finding =
+            finding.detail(format!("It came through {through}.")).evidence("through", through);
+    }
     if call.ended_ns.is_none() {
         finding = finding.detail("It had not returned when the program ended.");
     }

@@ -24,7 +24,8 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn add(&mut self, process: Process) {
+    pub fn add(&mut self, mut process: Process) {
+        self.omitted.lines.add(std::mem::take(&mut process.lines));
         self.recent.push_back(process);
         if let Some(old) = self.recent.iter_mut().rev().nth(MOST_TIMELINES) {
             old.timeline = Vec::new();

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::captures::Captures;
 use super::ledger::Ledger;
+use super::retries::{Request, Retries};
 use crate::abi::{Call, Code, Role, clock};
 use crate::evidence::{
     CallSpan, Facts, HostMemory, Incident, Pointer, Process, StackId, Times, Wait, WaitKind,
@@ -25,6 +26,9 @@ const MOST_SITES: usize = 4096;
 pub struct History {
     pub ledger: Ledger,
     captures: Captures,
+    retries: Retries,
+    /// Slow calls and failed allocations that began before this are left out.
+    warm_ns: u64,
     /// The first call that returned a device error.
     pub fault: Option<CallSpan>,
     pub slow_calls: VecDeque<Wait>,
@@ -52,6 +56,25 @@ struct Key {
 }
 
 impl History {
+    pub fn new(warm_ns: u64) -> Self {
+        Self { warm_ns, ..Self::default() }
+    }
+
+    /// Follows any call that has returned, in case it is an allocation.
+    pub fn follow_retries(&mut self, call: &CallSpan, request: Request, process: &mut Process) {
+        let allocates = call.call.role() == Role::Allocate || call.call == Call::MemCreate;
+        if allocates && call.began_ns >= self.warm_ns {
+            let known = self.retries.allocated(call, request);
+            known.into_iter().for_each(|(facts, call)| self.add(facts, call, process));
+        }
+    }
+
+    /// Completes every incident, once the process has ended.
+    pub fn end(&mut self, process: &mut Process) {
+        self.settle(u64::MAX, &[], process);
+        self.retries.give_up().into_iter().for_each(|(facts, call)| self.add(facts, call, process));
+    }
+
     /// Follows a call that has returned. `extra` is that of its event.
     pub fn follow(&mut self, call: &CallSpan, extra: u64, process: &mut Process) {
         match call.call.role() {
@@ -84,6 +107,9 @@ impl History {
     /// Takes any failure but a device fault. `is_whole` is whether no event has been dropped.
     pub fn failed(&mut self, call: &CallSpan, is_whole: bool, process: &mut Process) {
         self.new_sites.extend(call.stack);
+        if call.code == Code::DEINITIALIZED {
+            self.add(Facts::AfterTeardown, call.clone(), process);
+        }
         match call.code {
             Code::NOT_INITIALIZED => self.add(Facts::AfterFork, call.clone(), process),
             code if code.is_capture_error() => {
@@ -92,6 +118,7 @@ impl History {
                 }
                 self.defer(Unsettled::CaptureError, call.clone(), process);
             }
+            _ if call.call.role() != Role::Free => {}
             // Freeing null frees nothing, and is the usual way to wake the runtime.
             _ if call.object == 0 => {}
             _ => self.add(
@@ -107,7 +134,7 @@ impl History {
             self.slow_calls.pop_front();
         }
         self.slow_calls.push_back(wait.clone());
-        if wait.kind == WaitKind::Call {
+        if wait.kind == WaitKind::Call && wait.span.began_ns >= self.warm_ns {
             // The program's files are opened now, while they are still there.
             self.new_sites.extend(wait.span.stack.filter(|_| self.indices.len() < MOST_SLOW_SITES));
             self.defer(Unsettled::Slow, wait.span, process);
@@ -203,6 +230,7 @@ fn key(incident: &Incident, first_work_ns: Option<u64>) -> Key {
             let survived = captures.iter().all(|capture| capture.result == Some(Code::SUCCESS));
             (None, [*follows_refusal, is_own, survived])
         }
+        Facts::OutOfMemory { was_retried, .. } => (None, [*was_retried; 3]),
         _ => (None, [false; 3]),
     };
     let (facts, host_memory) = (discriminant(&incident.facts), call.host_memory);

@@ -8,8 +8,10 @@ mod graphs;
 mod hangs;
 mod history;
 mod ledger;
+mod lines;
 mod liveness;
 mod pauses;
+mod retries;
 mod sites;
 mod snapshots;
 mod standstills;
@@ -48,6 +50,8 @@ pub struct Settings {
     pub idle_timeout: Option<Duration>,
     pub marks: Marks,
     pub keeps_timeline: bool,
+    /// When the warm-up ends.
+    pub warm_ns: u64,
 }
 
 /// Queries that are further apart than this are no polling loop.

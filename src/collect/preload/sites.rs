@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use super::area::Area;
+use crate::abi::record::SiteFrame;
 use crate::collect::helpers::{Helpers, Pending};
 use crate::evidence::{Frame, Origin, StackId, Stacks};
 use crate::inspect::{self, Answer, GENERATED, ModuleFile, Question};
@@ -32,18 +33,32 @@ impl SiteResolver {
     /// Puts a site's stack in `stacks` at once, and names its native frames later.
     pub fn want(&mut self, id: StackId, area: &Area, stacks: &mut Stacks) {
         let Some(site) = area.sites.get(id).filter(|_| !stacks.contains(id)) else { return };
-        let frames = |list| area.sites.arena.frames(list).filter(move |_| list != 0);
-        let native = frames(site.native.load(Relaxed)).map(|frame| {
+        let python = python_frames(area, site.python.load(Relaxed));
+        let python = python.map(|frame| python_frame(area, frame)).collect();
+        self.add(id, site.native.load(Relaxed), python, area, stacks);
+    }
+
+    /// The same for a list of native frames alone, which is stored under the list's id.
+    pub fn want_native(&mut self, list: u32, area: &Area, stacks: &mut Stacks) {
+        if !stacks.contains(list) {
+            self.add(list, list, Vec::new(), area, stacks);
+        }
+    }
+
+    fn add(
+        &mut self,
+        id: StackId,
+        list: u32,
+        python: Vec<Frame>,
+        area: &Area,
+        stacks: &mut Stacks,
+    ) {
+        let native = area.sites.arena.frames(list).filter(|_| list != 0).map(|frame| {
             let path = area.text(frame.file).unwrap_or(GENERATED.into());
             let build_id = area.sites.arena.text(frame.name).filter(|_| frame.name != 0).collect();
             (ModuleFile { path, build_id }, frame.position)
         });
-        let python = frames(site.python.load(Relaxed)).filter(|it| it.position != 0).map(|frame| {
-            let [function, file] =
-                [frame.name, frame.file].map(|id| area.text(id).unwrap_or_default());
-            Frame::python(function, file, Some(frame.position as u32))
-        });
-        let raw = RawSite { id, native: native.collect(), python: python.collect() };
+        let raw = RawSite { id, native: native.collect(), python };
         raw.store(stacks, |module, address| vec![Frame::unnamed(module.path.clone(), address)]);
         self.wanted.extend((!raw.native.is_empty()).then_some(raw));
     }
@@ -94,8 +109,21 @@ impl RawSite {
         let mut native: Vec<_> =
             self.native.iter().flat_map(|(module, address)| at(module, *address)).collect();
         inspect::pass_over_kernel_stubs(&mut native);
-        let is_shown =
-            |frame: &&Frame| self.python.is_empty() || frame.origin != Origin::Interpreter;
-        stacks.set(self.id, native.iter().take_while(is_shown).chain(&self.python));
+        let shown = native.iter().take_while(|frame| is_shown(frame, !self.python.is_empty()));
+        stacks.set(self.id, shown.chain(&self.python));
     }
+}
+
+/// Python's frames stand for those of its interpreter.
+pub fn is_shown(native: &Frame, has_python: bool) -> bool {
+    !has_python || native.origin != Origin::Interpreter
+}
+
+pub fn python_frames(area: &Area, list: u32) -> impl Iterator<Item = SiteFrame> {
+    area.sites.arena.frames(list).filter(move |frame| list != 0 && frame.position != 0)
+}
+
+pub fn python_frame(area: &Area, frame: SiteFrame) -> Frame {
+    let [function, file] = [frame.name, frame.file].map(|id| area.text(id).unwrap_or_default());
+    Frame::python(function, file, Some(frame.position as u32))
 }

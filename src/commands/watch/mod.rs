@@ -1,5 +1,6 @@
 //! `watch`.
 
+mod gate;
 mod live;
 mod outlet;
 
@@ -13,6 +14,7 @@ use anyhow::{Context, ensure};
 use console::Term;
 
 use super::stamp::Stamp;
+use crate::abi::clock;
 use crate::analysis::{self, gaps, measurements};
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
@@ -27,6 +29,7 @@ use crate::report::output::{Format, Outputs, write_to_stream};
 use crate::report::text::{self, Page};
 use crate::report::{brief, view};
 use crate::units;
+use gate::Gate;
 use live::LiveReporter;
 use outlet::Outlet;
 
@@ -56,7 +59,8 @@ pub fn run(args: &WatchArgs, global: &Global) -> anyhow::Result<u8> {
         ..Exercises::default()
     };
     let stamp = Stamp::now(global.simulate.resolve(&exercises)?);
-    Ok(watch(args, global, stamp).unwrap_or_else(|error| {
+    let gate = Gate::open(&args.gate)?;
+    Ok(watch(args, global, stamp, gate).unwrap_or_else(|error| {
         complain(&error);
         OWN_FAILURE
     }))
@@ -76,9 +80,10 @@ struct Session<'a> {
     stamp: Stamp,
     collector: Collector,
     live: LiveReporter,
+    gate: Gate<'a>,
 }
 
-fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> {
+fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow::Result<u8> {
     let mut relay = Relay::new(args.dump_signal).context("cannot catch signals")?;
     let mut outputs = args.output.open(global)?;
     outputs.add(args.trace.as_deref(), Format::Trace)?;
@@ -94,10 +99,11 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
         idle_timeout: args.idle_timeout,
         marks: args.marks(),
         keeps_timeline: args.trace.is_some(),
+        warm_ns: args.gate.warmup.map_or(0, |it| clock::now_ns().saturating_add(clock::nanos(it))),
     };
     let collector = Collector::new(&mut command, settings)?;
     let live = LiveReporter::new(args.limits(), global.quiet, stamp.simulation.is_some());
-    let mut session = Session { args, quiet: global.quiet, stamp, collector, live };
+    let mut session = Session { args, quiet: global.quiet, stamp, collector, live, gate };
 
     thread::scope(|scope| {
         let printer = Outlet::start(scope, |text: String| print(&text))?;
@@ -122,7 +128,7 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
 
         let report = session.report(Some(&ending));
         saver.finish();
-        let saved = outputs.save(slice::from_ref(&report));
+        let saved = outputs.save(slice::from_ref(&report)).and(session.gate.save());
         printer.finish();
         session.show(&report);
         let has_error = report.findings.iter().any(|finding| finding.severity == Severity::Error);
@@ -130,6 +136,9 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp) -> anyhow::Result<u8> 
         Ok(match ending.status.filter(|_| !ending.killed_on_hang) {
             None => KILLED_ON_HANG,
             Some(status) if status.success() && saved.is_err() => OWN_FAILURE,
+            Some(status) if status.success() && session.gate.fails => {
+                args.error_exitcode.unwrap_or(1)
+            }
             Some(status) if status.success() => {
                 args.error_exitcode.filter(|_| has_error).unwrap_or(0)
             }
@@ -214,7 +223,7 @@ impl Session<'_> {
     /// With no ending, it is a report of the results so far.
     fn report(&mut self, ending: Option<&Ending>) -> Report {
         let job = self.collector.job();
-        let Self { args, stamp, collector, .. } = self;
+        let Self { args, stamp, collector, gate, .. } = self;
         let (limits, status) = (args.limits(), ending.and_then(|ending| ending.status));
 
         let mut seen = measurements::of(&job, ending.is_some());
@@ -227,6 +236,7 @@ impl Session<'_> {
         if status.is_some() && job.processes.is_empty() {
             findings.push(gaps::nothing_seen(program::bar_to_preloading(&args.program[0])));
         }
+        gate.judge(&job, &mut seen, &mut findings, ending.is_some());
         let driver = job.processes.iter().find_map(|process| process.driver.clone());
         seen.evidence = (!findings.is_empty()).then(|| Box::new(worth_saving(job)));
 
@@ -236,6 +246,7 @@ impl Session<'_> {
             hang_timeout_s: limits.hang.as_secs_f64(),
             init_timeout_s: limits.init.as_secs_f64(),
             idle_timeout_s: args.idle_timeout.map(|timeout| timeout.as_secs_f64()),
+            warmup_s: args.gate.warmup.map(|it| it.as_secs_f64()),
             kill_on_hang: args.kill_on_hang,
             error_exitcode: args.error_exitcode,
             dump_signal: args.dump_signal,
@@ -280,6 +291,7 @@ fn worth_saving(mut job: Job) -> Job {
     job.processes.retain(|process| {
         !process.incidents.is_empty()
             || !process.contexts.is_empty()
+            || !process.loads.is_empty()
             || process.losses != Default::default()
     });
     job

@@ -107,24 +107,32 @@ fn block(block: &Block) -> String {
     match block {
         Block::Heading(text) => format!("<h2>{}</h2>\n", escape(text)),
         Block::Line(text) => format!("<p>{}</p>\n", escape(text)),
-        Block::Table(rows) => table(rows),
+        Block::Table(rows) => table(rows, &[]),
+        Block::Ranking(rows, sizes) => table(rows, sizes),
         Block::Bars(counts) => bars(counts),
         Block::Verbose(blocks) => blocks.iter().map(self::block).collect(),
     }
 }
 
-fn table(table: &Table) -> String {
-    let row = |tag: &str, cells: &[String]| {
+/// Each row that has a size ends in a bar.
+fn table(table: &Table, sizes: &[f64]) -> String {
+    let largest = sizes.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let row = |tag: &str, cells: &[String], size: Option<&f64>| {
+        let bar = size.map(|size| {
+            let width = 1.0 + 99.0 * size / largest;
+            format!("<td class=\"bar\"><div style=\"width:{width:.1}%\"></div></td>")
+        });
         let cells = cells.iter().enumerate().map(|(column, text)| {
             let class =
                 if table.right_aligned.contains(&column) { " class=\"number\"" } else { "" };
             format!("<{tag}{class}>{}</{tag}>", escape(text))
         });
-        format!("<tr>{}</tr>\n", cells.collect::<String>())
+        format!("<tr>{}</tr>\n", cells.chain(bar).collect::<String>())
     };
     let header =
-        table.header.iter().any(|title| !title.is_empty()).then(|| row("th", &table.header));
-    let rows: String = header.into_iter().chain(table.rows.iter().map(|r| row("td", r))).collect();
+        table.header.iter().any(|title| !title.is_empty()).then(|| row("th", &table.header, None));
+    let rows = table.rows.iter().enumerate().map(|(at, cells)| row("td", cells, sizes.get(at)));
+    let rows: String = header.into_iter().chain(rows).collect();
     format!("<div class=\"scroll\"><table>\n{rows}</table></div>\n")
 }
 

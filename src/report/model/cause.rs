@@ -76,6 +76,8 @@ pub enum Cause {
     StreamCreation,
     ContextSetting,
     Teardown,
+    LibraryWait,
+    Retried,
     // Frees that fail.
     DriverShutDown,
     ContextDestroyed,

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Link, Root, ThreadState, name_of};
+use crate::evidence::Frame;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -35,6 +36,9 @@ pub struct Finding {
     /// The threads of a watched program that it concerns, the chief one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadState>,
+    /// Under pytest, the tests or fixtures in which it came about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<Frame>,
 }
 
 #[derive(
@@ -68,6 +72,10 @@ pub enum Kind {
     Standstill,
     ContextChurn,
     ForkedChild,
+    OutOfMemory,
+    Recompile,
+    LateCall,
+    StaleBaseline,
     Incomplete,
     Environment,
     GpuShared,
@@ -86,6 +94,30 @@ impl Kind {
     pub fn is_inconclusive(self) -> bool {
         matches!(self, Self::Setup | Self::Incomplete)
     }
+
+    /// The kinds that a build can fail on, and that a baseline can accept.
+    pub fn of_jobs() -> Vec<Self> {
+        use Kind::*;
+        let of_probes = [
+            Stall,
+            EventContract,
+            StaleResult,
+            Environment,
+            GpuShared,
+            SlowRun,
+            LatencyBudget,
+            MissingGpu,
+            Regression,
+            Outlier,
+            Hazard,
+        ];
+        let names = schemars::schema_for!(Self).get("enum").cloned();
+        let all = names.and_then(|names| Vec::<Self>::deserialize(names).ok()).unwrap_or_default();
+        let is_of_jobs = |kind: &Self| {
+            !of_probes.contains(kind) && !kind.is_inconclusive() && *kind != StaleBaseline
+        };
+        all.into_iter().filter(is_of_jobs).collect()
+    }
 }
 
 impl Finding {
@@ -103,6 +135,7 @@ impl Finding {
             root: None,
             chain: Vec::new(),
             threads: Vec::new(),
+            tests: Vec::new(),
         }
     }
 
@@ -117,6 +150,21 @@ impl Finding {
     /// Something that keeps a run from being concluded. `cause` names it for scripts.
     pub fn setup(cause: Cause, message: impl Into<String>) -> Self {
         Self::error(Kind::Setup, message).cause(cause)
+    }
+
+    /// The program's line that it is about.
+    pub fn location(&self) -> Option<&Frame> {
+        let of_root = self.root.as_ref().and_then(|root| root.location.as_ref());
+        of_root.or_else(|| self.threads.first()?.location.as_ref())
+    }
+
+    /// Each as `test_model.py::test_loss`.
+    pub fn test_names(&self) -> Vec<String> {
+        let name = |test: &Frame| {
+            let file = test.file.as_deref()?.rsplit('/').next()?;
+            Some(format!("{file}::{}", test.function.as_deref()?))
+        };
+        self.tests.iter().filter_map(name).collect()
     }
 
     /// Adds a sentence to the detail.

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Line, OmittedLines};
 use crate::evidence::{Frame, Job, Marks};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,6 +15,8 @@ pub struct WatchSettings {
     pub init_timeout_s: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_timeout_s: Option<f64>,
+    #[serde(default)]
+    pub warmup_s: Option<f64>,
     pub kill_on_hang: bool,
     pub error_exitcode: Option<u8>,
     pub dump_signal: Option<i32>,
@@ -32,6 +35,16 @@ pub struct WatchMeasurements {
     pub callbacks: Option<CallTime>,
     /// Where calls blocked past the threshold, longest first.
     pub sites: Vec<CallSite>,
+    /// Every call that can wait for the GPU, by the program's line, longest first.
+    #[serde(default)]
+    pub lines: Vec<Line>,
+    #[serde(default)]
+    pub omitted_lines: OmittedLines,
+    /// The folder that the program started in, and the top of its git checkout.
+    #[serde(default)]
+    pub folder: Option<String>,
+    #[serde(default)]
+    pub repository: Option<String>,
     /// The processes that called CUDA.
     pub processes: Vec<WatchedProcess>,
     /// How many more ended earlier with nothing new to report. Their calls are in the totals.

@@ -7,6 +7,7 @@ mod check;
 mod compare;
 mod hazards;
 mod latch;
+mod lines;
 mod machine;
 pub mod root;
 mod soak;
@@ -23,6 +24,8 @@ pub enum Block {
     Table(Table),
     /// Labelled counts, to be drawn as bars on a log scale.
     Bars(Vec<(String, u64)>),
+    /// Rows with their sizes, largest first. A terminal shows the first few, and a page all, with bars.
+    Ranking(Table, Vec<f64>),
     /// What a terminal shows only with `-v`.
     Verbose(Vec<Block>),
 }
@@ -73,9 +76,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
         }
         Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
-        Body::Watch { settings, measurements } => {
-            watch::blocks(settings, measurements, &report.findings)
-        }
+        Body::Watch { settings, measurements } => watch::blocks(settings, measurements, report),
     };
     machine::in_short(report).into_iter().chain(measurements).collect()
 }

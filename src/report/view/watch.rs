@@ -1,6 +1,6 @@
 //! The time that a program spent in the driver.
 
-use super::Block;
+use super::{Block, lines};
 use crate::evidence::{Frame, shortened};
 use crate::report::model::{
     CallTime, Finding, Kind, ThreadState, WatchMeasurements, WatchSettings, process_name,
@@ -12,11 +12,7 @@ const MOST_SITES: usize = 5;
 const MOST_PROCESSES: usize = 16;
 const MOST_UNFINISHED: usize = 8;
 
-pub fn blocks(
-    settings: &WatchSettings,
-    seen: &WatchMeasurements,
-    findings: &[Finding],
-) -> Vec<Block> {
+pub fn blocks(settings: &WatchSettings, seen: &WatchMeasurements, report: &Report) -> Vec<Block> {
     let mut blocks = Vec::new();
     let mut section = |title: &str, table: Block, rows: usize, shown: usize| {
         if rows > 0 {
@@ -64,10 +60,11 @@ pub fn blocks(
     let rows = seen.dump.iter().take(MOST_UNFINISHED).map(row);
     let table = Block::table(["thread", "doing", "where"], rows);
     section("At the last dump signal", table, seen.dump.len(), MOST_UNFINISHED);
+    blocks.extend(lines::blocks(seen, report.duration_s - settings.warmup_s.unwrap_or(0.0)));
     // The times of a program that hung would only push the cause off the screen.
     let is_hang =
         |it: &Finding| matches!(it.kind, Kind::Hang | Kind::Deadlock) && it.root.is_some();
-    if findings.iter().any(is_hang) {
+    if report.findings.iter().any(is_hang) {
         blocks = vec![Block::Verbose(blocks)];
     }
     blocks.insert(0, Block::Line(format!("Program: {}", settings.program.join(" "))));

@@ -11,8 +11,10 @@ use super::area::Area;
 use super::graphs::Graphs;
 use super::hangs::{self, Calm};
 use super::history::History;
+use super::lines::LineCollector;
 use super::liveness::Liveness;
 use super::pauses::Pauses;
+use super::retries::Request;
 use super::sites::SiteResolver;
 use super::streams::{self, StreamFollower};
 use super::{Settings, Tick, poll_gap};
@@ -47,6 +49,7 @@ pub struct Tracker {
     history: History,
     graphs: Graphs,
     sites: SiteResolver,
+    lines: LineCollector,
     /// Events that the queue had dropped at the last look.
     dropped: u64,
     lost_callback: Option<Wait>,
@@ -81,9 +84,10 @@ impl Tracker {
             pauses: Pauses::default(),
             calm: Calm::default(),
             pulse: 0,
-            history: History::default(),
+            history: History::new(settings.warm_ns),
             graphs: Graphs::default(),
             sites: SiteResolver::default(),
+            lines: LineCollector::new(settings.warm_ns, now_ns),
             dropped: 0,
             lost_callback: None,
             names: BTreeMap::new(),
@@ -111,7 +115,7 @@ impl Tracker {
     }
 
     pub fn is_asking(&self) -> bool {
-        self.sites.is_asking() || !self.name_answers.is_empty()
+        self.sites.is_asking() || self.lines.is_asking() || !self.name_answers.is_empty()
     }
 
     pub fn is_done(&self) -> bool {
@@ -150,6 +154,7 @@ impl Tracker {
         // A call is queued before it is left, so in this order none falls between the two.
         self.waits = self.threads_waits(now_ns);
         self.drain(false);
+        self.lines.look(&self.area, now_ns);
         self.history.settle(now_ns, &self.waits, &mut self.process);
 
         let hang = self.settings.limits.hang;
@@ -190,7 +195,8 @@ impl Tracker {
                 self.process.unfinished.push(wait);
             }
         }
-        self.history.settle(u64::MAX, &[], &mut self.process);
+        self.history.end(&mut self.process);
+        self.lines.end(&self.area);
     }
 
     /// What the threads are in the middle of.
@@ -282,6 +288,11 @@ impl Tracker {
                     self.graphs.follow(call.call, event);
                 }
                 self.history.follow(&call, event.extra, &mut self.process);
+                let python =
+                    self.area.sites.get(event.site).map_or(0, |it| it.python.load(Relaxed));
+                let request = Request { bytes: event.extra, python };
+                self.history.follow_retries(&call, request, &mut self.process);
+                self.lines.hear(&call, event, &self.area);
             }
         }
         if event.kind == EventKind::FAILURE {
@@ -356,6 +367,7 @@ impl Tracker {
             self.sites.want(site, &self.area, &mut self.process.stacks);
         }
         self.sites.tick(self.process.pid, helpers, &mut self.process.stacks);
+        self.lines.attend(&self.area, self.process.pid, helpers);
         self.name_answers.retain(|answer| match answer.poll() {
             Poll::Ready(Some(Answer::Names(names))) => {
                 self.names.extend(names);
@@ -363,7 +375,7 @@ impl Tracker {
             }
             poll => poll.is_pending(),
         });
-        if !self.is_asking() {
+        if !self.sites.is_asking() && self.name_answers.is_empty() {
             for (_, began_ns) in self.paused.drain(..) {
                 let threads = self.area.used_threads().iter();
                 threads.for_each(|thread| {
@@ -418,6 +430,7 @@ impl Tracker {
             }
         }
         self.process.totals = totals;
+        self.lines.count(&self.area, &mut self.process);
         if self.settings.keeps_timeline {
             let recent =
                 self.area.used_threads().iter().flat_map(Thread::recent).filter_map(|event| {

@@ -1,0 +1,64 @@
+//! What is new in a watched program, by the keys that a baseline has.
+
+use std::path::Path;
+
+use crate::analysis::gate::baseline::{Baseline, Standing};
+use crate::analysis::gate::keys::{self, Key, Occurrence, Source};
+use crate::report::model::{Finding, Kind, Line, Severity, WatchMeasurements};
+
+/// The warnings that count as a regression.
+const JUDGED: [Kind; 4] = [Kind::HiddenSync, Kind::OutOfMemory, Kind::Recompile, Kind::LateCall];
+
+pub struct Program {
+    findings: Vec<Finding>,
+    lines: Vec<Line>,
+    has_every_line: bool,
+    folder: Option<String>,
+}
+
+pub struct Novelty {
+    pub key: Key,
+    /// The message, if it is an error finding.
+    pub failure: Option<String>,
+}
+
+impl Program {
+    pub fn of(seen: &WatchMeasurements, findings: &[Finding]) -> Self {
+        let omitted = &seen.omitted_lines;
+        Self {
+            findings: findings.to_vec(),
+            lines: seen.lines.clone(),
+            // A report that has no folder is from before lines were counted.
+            has_every_line: seen.folder.is_some()
+                && omitted.lines + omitted.calls_without_line == 0,
+            folder: seen.folder.clone(),
+        }
+    }
+
+    fn occurrences(&self, with_lines: bool) -> Vec<Occurrence<'_>> {
+        let folders = Vec::from_iter(self.folder.as_deref().map(Path::new));
+        keys::occurrences(&self.findings, if with_lines { &self.lines } else { &[] }, &folders)
+    }
+
+    /// What this run does and the earlier one did not, once for each kind and function.
+    pub fn since(&self, before: &Self) -> Vec<Novelty> {
+        let baseline = Baseline::default().updated(&before.occurrences(true), true);
+        let occurrences = self.occurrences(before.has_every_line);
+        let standings = baseline.judge(&occurrences);
+        let new = occurrences.into_iter().zip(standings);
+        let new = new.filter(|(_, standing)| !matches!(standing, Standing::Accepted(_)));
+        let mut new = Vec::from_iter(new.filter_map(|(Occurrence { key, source, .. }, _)| {
+            let Source::Finding(index) = source else {
+                return Some(Novelty { key, failure: None });
+            };
+            let Finding { kind, severity, message, .. } = &self.findings[index];
+            let failure = (*severity == Severity::Error).then(|| message.clone());
+            (failure.is_some() || JUDGED.contains(kind)).then_some(Novelty { key, failure })
+        }));
+        new.sort_by(|a, b| a.key.cmp(&b.key));
+        let place =
+            |Key { kind, file, function, .. }: &Key| [kind, file, function].map(String::clone);
+        new.dedup_by(|a, b| a.failure == b.failure && place(&a.key) == place(&b.key));
+        new
+    }
+}

@@ -1,0 +1,188 @@
+//! The findings and hidden syncs that a project accepts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+use wildmatch::WildMatch;
+
+use super::keys::{self, Key, Occurrence};
+use crate::names;
+use crate::report::model::{Kind, name_of};
+
+const HEADER: &str = "\
+# The hidden syncs and findings that `gpu-streamdiag watch --baseline` accepts.
+# `file`, `function` and `call` may have * and ? in them, and an entry may have a `reason`.
+# --update-baseline keeps such entries, and rewrites the others.
+";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Baseline {
+    #[serde(default, rename = "accept", skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    #[serde(deserialize_with = "kind")]
+    kind: String,
+    #[serde(default = "any")]
+    file: String,
+    #[serde(default = "any")]
+    function: String,
+    #[serde(default = "any")]
+    call: String,
+    /// On how many different lines it may occur. Without it, on any number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lines: Option<NonZeroUsize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+fn any() -> String {
+    "*".into()
+}
+
+fn kind<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    let known = Vec::from_iter(Kind::of_jobs().into_iter().map(name_of));
+    if known.contains(&name) {
+        return Ok(name);
+    }
+    let hint = names::suggest(&name, known.iter().map(String::as_str));
+    Err(Error::custom(
+        format!("`{name}` is no kind of finding that can be accepted;{hint}").trim_end_matches(';'),
+    ))
+}
+
+/// What a baseline makes of one occurrence. It holds the index of an entry.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Accepted(usize),
+    /// Its entry accepts fewer lines than there now are.
+    Exceeds(usize),
+    New,
+}
+
+impl Standing {
+    pub fn entry(self) -> Option<usize> {
+        match self {
+            Self::Accepted(entry) | Self::Exceeds(entry) => Some(entry),
+            Self::New => None,
+        }
+    }
+}
+
+impl Entry {
+    pub fn key(&self) -> Key {
+        let Self { kind, file, function, call, .. } = self.clone();
+        Key { kind, file, function, call }
+    }
+
+    pub fn lines(&self) -> usize {
+        self.lines.map_or(usize::MAX, NonZeroUsize::get)
+    }
+
+    fn is_pattern(&self) -> bool {
+        [&self.file, &self.function, &self.call].iter().any(|text| text.contains(['*', '?']))
+    }
+}
+
+impl Baseline {
+    /// An error has the line and the cause.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })
+    }
+
+    pub fn render(&self) -> String {
+        format!("{HEADER}\n{}", toml::to_string(self).expect("its fields are plain"))
+    }
+
+    /// What it makes of each occurrence.
+    pub fn judge(&self, occurrences: &[Occurrence]) -> Vec<Standing> {
+        let found = self.find(occurrences);
+        let lines =
+            lines_of(found.iter().zip(occurrences).filter_map(|(it, at)| Some(((*it)?, at))));
+        let standing = |entry: Option<usize>| match entry {
+            Some(entry) if lines[&entry] > self.entries[entry].lines() => Standing::Exceeds(entry),
+            Some(entry) => Standing::Accepted(entry),
+            None => Standing::New,
+        };
+        found.into_iter().map(standing).collect()
+    }
+
+    /// Each occurrence's entry: a pattern, its own, or one whose file is the end of its path.
+    fn find(&self, occurrences: &[Occurrence]) -> Vec<Option<usize>> {
+        let (patterns, plain): (Vec<_>, Vec<_>) =
+            self.entries.iter().enumerate().partition(|(_, entry)| entry.is_pattern());
+        let patterns = Vec::from_iter(patterns.into_iter().map(|(index, it)| {
+            (index, &it.kind, [&it.file, &it.function, &it.call].map(|text| WildMatch::new(text)))
+        }));
+        let mut plain: BTreeMap<_, _> = plain.into_iter().map(|(at, it)| (it.key(), at)).collect();
+        let by_pattern = |key: &Key| {
+            let texts = [&key.file, &key.function, &key.call];
+            let fits =
+                |it: &[WildMatch; 3]| it.iter().zip(texts).all(|(it, text)| it.matches(text));
+            patterns.iter().find(|it| *it.1 == key.kind && fits(&it.2)).map(|it| it.0)
+        };
+        let own = |it: &Occurrence| by_pattern(&it.key).or_else(|| plain.get(&it.key).copied());
+        let mut found: Vec<_> = occurrences.iter().map(own).collect();
+
+        // Compiled code keeps the path that it was compiled at, and so do pytest's cached modules.
+        let used = BTreeSet::from_iter(found.iter().flatten().copied());
+        plain.retain(|_, entry| !used.contains(entry));
+        for (found, it) in found.iter_mut().zip(occurrences).filter(|it| it.0.is_none()) {
+            let mut path =
+                Path::new(it.location.and_then(keys::file_of).unwrap_or("")).components();
+            while found.is_none() && path.next().is_some() {
+                let key = Key { file: path.as_path().to_string_lossy().into(), ..it.key.clone() };
+                *found = plain.get(&key).copied().or_else(|| by_pattern(&key));
+            }
+        }
+        found
+    }
+
+    /// The baseline that accepts these. A run that is not `whole` takes nothing away.
+    pub fn updated(&self, occurrences: &[Occurrence], is_whole: bool) -> Self {
+        let found = self.find(occurrences);
+        let key = |entry: &Option<usize>, it: &Occurrence| {
+            entry.map_or_else(|| it.key.clone(), |entry| self.entries[entry].key())
+        };
+        let mut lines = lines_of(found.iter().zip(occurrences).map(|(at, it)| (key(at, it), it)));
+        let mut entries = Vec::new();
+        for entry in &self.entries {
+            let now = lines.remove(&entry.key()).and_then(NonZeroUsize::new);
+            if now.is_some() || !is_whole || entry.is_pattern() || entry.reason.is_some() {
+                let least = entry.lines.filter(|_| !is_whole || now.is_none());
+                entries.push(Entry { lines: entry.lines.and(now.max(least)), ..entry.clone() });
+            }
+        }
+        entries.extend(lines.into_iter().map(|(Key { kind, file, function, call }, lines)| {
+            let lines = NonZeroUsize::new(lines).filter(|_| kind == name_of(Kind::HiddenSync));
+            Entry { kind, file, function, call, lines, reason: None }
+        }));
+        entries.sort();
+        entries.dedup();
+        Self { entries }
+    }
+}
+
+/// How many different lines each group has.
+fn lines_of<'a, K: Ord>(
+    grouped: impl Iterator<Item = (K, &'a Occurrence<'a>)>,
+) -> BTreeMap<K, usize> {
+    let mut lines = BTreeMap::<K, BTreeSet<_>>::new();
+    for (group, it) in grouped {
+        let line = it.location.map(|at| (&at.file, at.line));
+        lines.entry(group).or_default().insert(line);
+    }
+    lines.into_iter().map(|(group, lines)| (group, lines.len())).collect()
+}

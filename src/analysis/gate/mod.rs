@@ -1,0 +1,194 @@
+//! Which findings fail a run: those of chosen kinds, and those that a baseline does not accept.
+
+pub mod baseline;
+pub mod keys;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::lines::{cures, name_test};
+use crate::evidence::Frame;
+use crate::report::model::{Cause, Finding, Kind, Line, Root, Severity, What};
+use crate::units;
+use baseline::{Baseline, Standing};
+use keys::{Occurrence, Source};
+
+/// So many new hidden syncs get a finding each, and so many entries are named in one.
+const MOST_NEW: usize = 100;
+const MOST_NAMED: usize = 20;
+
+pub struct Rules<'a> {
+    /// With a baseline, none means all.
+    pub fail_on: &'a [Kind],
+    pub baseline: Option<&'a Baseline>,
+    pub folders: &'a [&'a Path],
+}
+
+/// What the rules are applied to.
+pub struct Run<'a> {
+    pub lines: &'a [Line],
+    pub calls_without_line: u64,
+    /// Whether the program ran to its end, so that what it did not do means something.
+    pub is_whole: bool,
+}
+
+impl Rules<'_> {
+    /// Makes errors of the findings that fail the run, and notes of those that are accepted.
+    /// Says whether the run fails.
+    pub fn apply(&self, findings: &mut Vec<Finding>, run: &Run) -> bool {
+        if self.baseline.is_none() && self.fail_on.is_empty() {
+            return false;
+        }
+        let added = self.baseline.map(|it| self.compare(it, findings, run)).unwrap_or_default();
+        findings.extend(added);
+        let mut fails = false;
+        for finding in findings.iter_mut().filter(|it| it.severity != Severity::Info) {
+            if finding.kind.is_inconclusive() {
+                // A gate that could not look must not let anything through.
+                fails |= finding.severity == Severity::Error;
+            } else if self.fail_on.is_empty() || self.fail_on.contains(&finding.kind) {
+                (finding.severity, fails) = (Severity::Error, true);
+            }
+        }
+        fails
+    }
+
+    /// Marks the findings as accepted or new, and gives those that the baseline adds.
+    fn compare(&self, baseline: &Baseline, findings: &mut [Finding], run: &Run) -> Vec<Finding> {
+        let before = findings.to_vec();
+        let occurrences = keys::occurrences(&before, run.lines, self.folders);
+        let standings = baseline.judge(&occurrences);
+        let (mut reported, mut new) = (BTreeSet::new(), BTreeSet::new());
+        let mut grown = BTreeMap::<_, BTreeSet<_>>::new();
+        for (occurrence @ Occurrence { source, .. }, &standing) in
+            occurrences.iter().zip(&standings)
+        {
+            let location = occurrence.location.map(Frame::key);
+            match (*source, standing) {
+                (Source::Finding(index), Standing::Accepted(entry)) => {
+                    findings[index] = accepted(&before[index], &baseline.entries[entry].reason)
+                }
+                (Source::Finding(index), Standing::Exceeds(_)) => {
+                    let finding = before[index].clone();
+                    findings[index] = finding.detail("The baseline accepts it on fewer lines.")
+                }
+                (Source::Finding(index), Standing::New) => {
+                    findings[index] = is_new(before[index].clone());
+                    reported.extend((before[index].kind == Kind::HiddenSync).then_some(location));
+                }
+                (Source::Line(index), Standing::New) if !reported.contains(&location) => {
+                    new.insert(index);
+                }
+                (Source::Line(index), Standing::Exceeds(entry)) => {
+                    grown.entry(entry).or_default().insert(index);
+                }
+                (Source::Line(_), _) => {}
+            }
+        }
+        // A line that has a finding of its own explains why another entry has grown.
+        grown.retain(|_, lines| lines.is_disjoint(&new));
+        let grown: BTreeMap<_, _> =
+            grown.into_iter().map(|(entry, lines)| (lines, entry)).collect();
+        let count = new.len() + grown.len();
+        let new = new.into_iter().map(|index| new_sync(&run.lines[index]));
+        let grown = grown.into_iter().map(|(lines, entry)| {
+            let lines = Vec::from_iter(lines.into_iter().map(|index| &run.lines[index]));
+            one_more_sync(&lines, baseline.entries[entry].lines())
+        });
+        let mut added: Vec<_> = new.chain(grown).take(MOST_NEW).map(name_test).collect();
+        if count > MOST_NEW {
+            let more = units::counted((count - MOST_NEW) as u64, "more line");
+            let finding =
+                Finding::warning(Kind::HiddenSync, format!("and {more} with a new hidden sync"));
+            added.push(finding.remedy("--update-baseline lists them all."));
+        }
+        added.extend(unchecked(run.calls_without_line));
+        added.extend(stale(baseline, &standings).filter(|_| run.is_whole));
+        added
+    }
+}
+
+fn accepted(finding: &Finding, reason: &Option<String>) -> Finding {
+    let why = reason.as_ref().map_or(".".into(), |reason| format!(": {reason}"));
+    let finding = finding.clone().detail(format!("The baseline accepts it{why}"));
+    Finding { severity: Severity::Info, ..finding.evidence("accepted", true) }
+}
+
+fn is_new(finding: Finding) -> Finding {
+    finding.detail("It is not in the baseline.").evidence("new", true)
+}
+
+fn root_of(line: &Line) -> Root {
+    let name = line.hidden_calls.last().cloned();
+    // A line's account is that of the whole job, and of no one process.
+    Root { name, location: line.location.clone(), ..Root::new(What::Call, 0, None) }
+}
+
+fn new_sync(line: &Line) -> Finding {
+    let through = (!line.through.is_empty()).then(|| format!(" in {}", line.through.join(", ")));
+    let at = line.location.as_ref().map(|it| format!(" at {}", it.short_with_function()));
+    let message = format!("a new hidden sync{}", at.unwrap_or_default());
+    let cure = line.through.iter().find_map(|name| cures::of(name)).unwrap_or(cures::GENERAL);
+    let root = root_of(line);
+    let finding = Finding::warning(Kind::HiddenSync, message)
+        .detail(format!(
+            "It calls {}{}, and waited {} for {} in all.",
+            line.hidden_calls.join(" and "),
+            through.unwrap_or_default(),
+            units::counted(line.count, "time"),
+            units::millis(line.total_ms)
+        ))
+        .remedy(format!("{cure} If it is meant, accept it with --update-baseline."))
+        .evidence("count", line.count)
+        .evidence("total_ms", line.total_ms);
+    is_new(Finding { call: root.name.clone(), tests: line.tests.clone(), ..finding.root(root) })
+}
+
+/// A baseline has no line numbers, so it cannot tell which of a function's lines is the new one.
+fn one_more_sync(lines: &[&Line], accepted: usize) -> Finding {
+    let mut candidates: Vec<_> = lines.iter().map(|line| root_of(line)).collect();
+    candidates.sort_by(|a, b| a.location.cmp(&b.location));
+    candidates.truncate(MOST_NAMED);
+    let places = Vec::from_iter(candidates.iter().filter_map(|it| it.location.as_ref()));
+    let function = places.first().and_then(|it| it.function.as_deref()).unwrap_or("a function");
+    let message = format!(
+        "a new hidden sync in {}, which has them on {} where the baseline accepts {accepted}",
+        crate::evidence::without_parameters(function),
+        units::counted(lines.len() as u64, "line"),
+    );
+    let places = Vec::from_iter(places.iter().map(|it| it.short())).join(", ");
+    let tests = BTreeSet::from_iter(lines.iter().flat_map(|line| line.tests.clone()));
+    let root = Root { exact: false, candidates: candidates.clone(), ..candidates[0].clone() };
+    let finding = Finding::warning(Kind::HiddenSync, message)
+        .detail(format!("It is one of these: {places}."))
+        .remedy(format!("{} If it is meant, accept it with --update-baseline.", cures::GENERAL))
+        .evidence("new", true);
+    let tests = tests.into_iter().take(MOST_NAMED).collect();
+    Finding { call: root.name.clone(), tests, ..finding.root(root) }
+}
+
+fn unchecked(calls: u64) -> Option<Finding> {
+    let message =
+        format!("the record had no room for the lines of {}", units::counted(calls, "wait"));
+    let finding = Finding::error(Kind::Incomplete, message)
+        .detail("They could not be checked against the baseline.")
+        .remedy("Split the run between more processes.");
+    (calls > 0).then(|| finding.cause(Cause::RecordFull))
+}
+
+fn stale(baseline: &Baseline, standings: &[Standing]) -> Option<Finding> {
+    let used = BTreeSet::from_iter(standings.iter().filter_map(|it| it.entry()));
+    let unused = baseline.entries.iter().enumerate().filter(|(index, _)| !used.contains(index));
+    let unused = Vec::from_iter(unused.map(|(_, entry)| entry.key()));
+    let named =
+        unused.iter().take(MOST_NAMED).map(|key| format!("{}: {}", key.kind, key.describe()));
+    let named = Vec::from_iter(named);
+    let rest = if unused.len() > named.len() { "; and more" } else { "" };
+    let message = format!("{} of the baseline's entries did not occur", unused.len());
+    let finding = Finding::new(Severity::Info, Kind::StaleBaseline, message)
+        .detail(format!("{}{rest}.", named.join("; ")))
+        .remedy("If the whole suite ran, remove them with --update-baseline. Delete those with a pattern or a reason by hand.")
+        .evidence("count", unused.len())
+        .evidence("entries", named);
+    (!unused.is_empty()).then_some(finding)
+}

@@ -1,0 +1,32 @@
+//! The options by which `watch` fails a build.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::common::file;
+use super::values;
+use crate::report::model::{Kind, name_of};
+
+#[derive(Args)]
+#[command(next_help_heading = "Failing a build")]
+pub struct GateArgs {
+    /// Fail the run on findings of these kinds, such as hidden-sync, with --error-exitcode or 1
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind)]
+    pub fail_on: Vec<Kind>,
+    /// Fail only on the findings, and the hidden syncs however short, that this file does not list
+    #[arg(long, value_name = "FILE", value_parser = file)]
+    pub baseline: Option<PathBuf>,
+    /// Write this run's findings and hidden syncs to the baseline
+    #[arg(long, requires = "baseline")]
+    pub update_baseline: bool,
+    /// Leave out the waits, loads and allocations of this much of the run's start
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub warmup: Option<Duration>,
+}
+
+fn kind(text: &str) -> Result<Kind, String> {
+    let named = Vec::from_iter(Kind::of_jobs().into_iter().map(|kind| (name_of(kind), kind)));
+    values::choose(text, named.iter().map(|(name, kind)| (name.as_str(), *kind)))
+}

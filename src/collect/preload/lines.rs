@@ -1,0 +1,290 @@
+//! The shim's tallies of waits and the loads of modules, gathered by the line that made them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use super::area::Area;
+use super::sites::{self, SiteResolver};
+use crate::abi::record::{CallEvent, LoadContext, Site};
+use crate::abi::{Call, Code, Role};
+use crate::collect::helpers::Helpers;
+use crate::evidence::{Account, CallSpan, Frame, Language, Loads, Place, Process, Stacks, Times};
+
+/// So many sites are looked up at a time, which keeps a tick short.
+const BATCH: usize = 1024;
+const MOST_CACHED_FRAMES: usize = 8192;
+const MOST_LOAD_SITES: usize = 1 << 14;
+const MOST_KERNELS: usize = 4;
+/// These load the code that they ship when it is first needed, and each piece only once.
+const CUDA_LIBRARIES: [&str; 3] = ["libcu", "libnccl", "libnpp"];
+/// Within functions of these names, many variants of a kernel are loaded on purpose.
+const TUNERS: [&str; 3] = ["bench", "precompile", "autotune"];
+
+pub struct LineCollector {
+    /// The end of the warm-up, until it has come.
+    warm_ns: Option<u64>,
+    /// The sites up to this one have been seen. Once the process has ended, `last` is the last.
+    seen: u32,
+    last: Option<u32>,
+    /// Sites that loads refer to, and the sites whose native frames are being named.
+    wanted: Vec<u32>,
+    batch: Vec<u32>,
+    resolver: SiteResolver,
+    /// By the id of their list, which many sites share.
+    native: Stacks,
+    python: HashMap<(u32, u32, u64), Frame>,
+    places: HashSet<Arc<Place>>,
+    sites: BTreeMap<u32, Placed>,
+    /// By their site, and that of the work before them.
+    loads: BTreeMap<(u32, u32), SiteLoads>,
+    /// Each thread's last module, and where it is counted.
+    last_modules: HashMap<u32, (u64, (u32, u32))>,
+    first_launch_ns: Option<u64>,
+}
+
+struct Placed {
+    place: Arc<Place>,
+    /// It is the same for the driver calls that one call on the program's line makes.
+    operation: u64,
+    is_tuning: bool,
+    is_in_runtime: bool,
+}
+
+struct SiteLoads {
+    first: CallSpan,
+    times: Times,
+    kernels: BTreeSet<String>,
+}
+
+impl LineCollector {
+    pub fn new(warm_ns: u64, now_ns: u64) -> Self {
+        Self {
+            warm_ns: Some(warm_ns).filter(|&ns| ns > now_ns),
+            seen: 0,
+            last: None,
+            wanted: Vec::new(),
+            batch: Vec::new(),
+            resolver: SiteResolver::default(),
+            native: Stacks::default(),
+            python: HashMap::new(),
+            places: HashSet::new(),
+            sites: BTreeMap::new(),
+            loads: BTreeMap::new(),
+            last_modules: HashMap::new(),
+            first_launch_ns: None,
+        }
+    }
+
+    /// Call it on each tick while the process runs.
+    pub fn look(&mut self, area: &Area, now_ns: u64) {
+        if self.warm_ns.take_if(|warm_ns| now_ns >= *warm_ns).is_some() {
+            for (_, Site { waits, idle_ns, .. }) in area.sites.all() {
+                let counters = [&waits.count, &waits.total_ns, &waits.max_ns, idle_ns];
+                counters.into_iter().for_each(|counter| counter.store(0, Relaxed));
+            }
+            area.sites.uncounted.store(0, Relaxed);
+        }
+        let is_launch = |id| call_at(area, id).is_some_and(|call| call.role() == Role::Launch);
+        if self.first_launch_ns.is_none() && (self.seen + 1..=area.sites.count()).any(is_launch) {
+            self.first_launch_ns = Some(now_ns);
+        }
+    }
+
+    pub fn end(&mut self, area: &Area) {
+        self.last = Some(area.sites.count());
+    }
+
+    pub fn is_asking(&self) -> bool {
+        !self.batch.is_empty()
+            || !self.wanted.is_empty()
+            || self.last.is_some_and(|last| self.seen < last)
+    }
+
+    /// Looks up the new sites while the program runs, so that little is left when it ends.
+    pub fn attend(&mut self, area: &Area, pid: u32, helpers: &Helpers) {
+        if self.batch.is_empty() {
+            self.begin_batch(area);
+        }
+        self.resolver.tick(pid, helpers, &mut self.native);
+        if !self.resolver.is_asking() {
+            for id in std::mem::take(&mut self.batch) {
+                let placed = area.sites.get(id).map(|site| self.place(site, area));
+                self.sites.extend(placed.map(|placed| (id, placed)));
+            }
+        }
+    }
+
+    fn begin_batch(&mut self, area: &Area) {
+        self.batch = std::mem::take(&mut self.wanted);
+        self.batch.retain(|id| !self.sites.contains_key(id));
+        let last = self.last.unwrap_or_else(|| area.sites.count());
+        while self.seen < last && self.batch.len() < BATCH {
+            let id = self.seen + 1;
+            match call_at(area, id) {
+                // It is still being written.
+                None if self.last.is_none() => break,
+                Some(call) if may_wait(call) => self.batch.push(id),
+                _ => {}
+            }
+            self.seen = id;
+        }
+        for site in self.batch.iter().filter_map(|&id| area.sites.get(id)) {
+            self.resolver.want_native(site.native.load(Relaxed), area, &mut self.native);
+        }
+    }
+
+    fn place(&mut self, site: &Site, area: &Area) -> Placed {
+        if self.python.len() > MOST_CACHED_FRAMES {
+            self.python.clear();
+        }
+        let list = site.python.load(Relaxed);
+        for frame in sites::python_frames(area, list) {
+            let key = (frame.file, frame.name, frame.position);
+            self.python.entry(key).or_insert_with(|| sites::python_frame(area, frame));
+        }
+        let python = sites::python_frames(area, list)
+            .filter_map(|it| self.python.get(&(it.file, it.name, it.position)));
+        let native = self.native.frames(Some(site.native.load(Relaxed)));
+        let frames: Vec<_> =
+            native.take_while(|frame| sites::is_shown(frame, list != 0)).chain(python).collect();
+
+        let (inner, outer) = frames.split_at(Place::index_in(&frames).unwrap_or(0));
+        // A list of Python frames tells one call on a line from another, and so does an address.
+        let addresses = Vec::from_iter(outer.iter().filter_map(|frame| frame.address));
+        let operation = BuildHasherDefault::<DefaultHasher>::default().hash_one((list, addresses));
+        let names = |language| {
+            let frames = inner.iter().filter(move |frame| frame.language == language);
+            frames.filter_map(|frame| frame.function.as_deref())
+        };
+        let is_tuning =
+            names(Language::Python).any(|name| TUNERS.iter().any(|it| name.contains(it)));
+        let is_in_runtime = names(Language::Native)
+            .any(|name| name.starts_with("cuda") && !name.starts_with("cudaLibraryLoad"));
+
+        let place = Place::of(&frames);
+        let place = self.places.get(&place).cloned().unwrap_or_else(|| Arc::new(place));
+        self.places.insert(place.clone());
+        Placed { place, operation, is_tuning, is_in_runtime }
+    }
+
+    /// Follows the loads of modules, and the look-ups that give their kernels' names.
+    pub fn hear(&mut self, call: &CallSpan, event: &CallEvent, area: &Area) {
+        if call.code != Code::SUCCESS || self.warm_ns.is_some_and(|ns| call.began_ns < ns) {
+            return;
+        }
+        if call.call.role() == Role::Load {
+            self.last_modules.remove(&call.tid);
+            let LoadContext { last_site, gap_ns } = LoadContext::from_word(event.extra);
+            let key = (event.site, last_site);
+            let has_room = self.loads.len() < MOST_LOAD_SITES || self.loads.contains_key(&key);
+            if !has_room || is_cuda_library(area, event.site) {
+                return;
+            }
+            let time = call.time + Duration::from_nanos(gap_ns);
+            let loads = self.loads.entry(key).or_insert_with(|| {
+                self.wanted.extend([event.site, last_site]);
+                let first = CallSpan { time, ..call.clone() };
+                SiteLoads { first, times: Times::default(), kernels: BTreeSet::new() }
+            });
+            loads.times.add(Times::once(time));
+            if self.last_modules.len() >= MOST_LOAD_SITES {
+                self.last_modules.clear();
+            }
+            self.last_modules.insert(call.tid, (call.object, key));
+        } else if call.call.role() == Role::Resolve
+            && let Some((_, key)) =
+                self.last_modules.get(&call.tid).filter(|it| it.0 == call.object)
+            && let Some(loads) = self.loads.get_mut(key)
+            && loads.kernels.len() < MOST_KERNELS
+        {
+            loads.kernels.extend(call.kernel.clone());
+        }
+    }
+
+    /// Brings the process's evidence up to date.
+    pub fn count(&self, area: &Area, process: &mut Process) {
+        (process.first_launch_ns, process.loads) = (self.first_launch_ns, self.loads_by_line());
+        process.lines = Default::default();
+        if self.warm_ns.is_some() {
+            return;
+        }
+        process.lines.left_out = area.sites.uncounted.load(Relaxed);
+        let mut counted = Vec::new();
+        for (id, site) in area.sites.all() {
+            let [total, longest, idle] = [&site.waits.total_ns, &site.waits.max_ns, &site.idle_ns]
+                .map(|ns| Duration::from_nanos(ns.load(Relaxed)));
+            let times = Times { count: site.waits.count.load(Relaxed), total, longest };
+            match self.sites.get(&id).zip(call_at(area, id)) {
+                _ if times.count == 0 => {}
+                Some((placed, call)) => counted.push((placed, call, Account { times, idle })),
+                None if self.last.is_some_and(|last| id <= last) => {
+                    process.lines.left_out += times.count
+                }
+                None => {}
+            }
+        }
+        // A library's copy knows best what the line asked for, so explicit waits come last.
+        counted.sort_by_key(|(placed, call, _)| (placed.operation, call.is_explicit_wait(), *call));
+        let is_same_line = |a: &Placed, b: &Placed| a.place.location == b.place.location;
+        for sites in
+            counted.chunk_by(|a, b| a.0.operation == b.0.operation && is_same_line(a.0, b.0))
+        {
+            let (mut whole, mut calls, mut count) = (Account::default(), Vec::new(), 0);
+            for same in sites.chunk_by(|a, b| a.1 == b.1) {
+                calls.push(same[0].1);
+                same.iter().for_each(|site| whole.add(site.2));
+                count = same.iter().map(|site| site.2.times.count).sum::<u64>().max(count);
+            }
+            // A copy and the synchronize that follows it are one wait.
+            whole.times.count = count;
+            process.lines.count((sites[0].0.place.clone(), calls), whole);
+        }
+    }
+
+    fn loads_by_line(&self) -> Vec<Loads> {
+        let mut in_order = Vec::from_iter(&self.loads);
+        in_order.sort_by_key(|(_, loads)| loads.first.began_ns);
+        let mut lines = BTreeMap::new();
+        for (&(site, last_site), SiteLoads { first, times, kernels }) in in_order {
+            let Some(placed) = self.sites.get(&site).filter(|it| !it.is_in_runtime) else {
+                continue;
+            };
+            let location = &placed.place.location;
+            let line = lines.entry(location).or_insert_with(|| Loads {
+                place: Place::clone(&placed.place),
+                call: first.call,
+                times: Times::default(),
+                first: first.time,
+                rounds: 0,
+                tuning: 0,
+                kernels: BTreeSet::new(),
+            });
+            line.times.add(*times);
+            if self.sites.get(&last_site).is_some_and(|last| last.place.location != *location) {
+                line.rounds += times.count;
+            }
+            line.tuning += if placed.is_tuning { times.count } else { 0 };
+            let room = MOST_KERNELS.saturating_sub(line.kernels.len());
+            line.kernels.extend(kernels.iter().take(room).cloned());
+        }
+        lines.into_values().filter(|loads| loads.times.count > 1).collect()
+    }
+}
+
+fn call_at(area: &Area, site: u32) -> Option<Call> {
+    Call::from_number(area.sites.get(site)?.call.load(Acquire))
+}
+
+fn may_wait(call: Call) -> bool {
+    matches!(call.role(), Role::Wait | Role::Copy | Role::CopyAsync) || call.waits_for_context()
+}
+
+fn is_cuda_library(area: &Area, site: u32) -> bool {
+    let list = area.sites.get(site).map(|site| site.native.load(Relaxed)).filter(|&it| it != 0);
+    let caller = list.and_then(|list| area.text(area.sites.arena.frames(list).next()?.file));
+    let name = caller.as_deref().and_then(|path| path.rsplit('/').next());
+    name.is_some_and(|name| CUDA_LIBRARIES.iter().any(|start| name.starts_with(start)))
+}

@@ -1,0 +1,113 @@
+//! The account by line, the baseline's file, and whether the run fails a build.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+use std::{env, fs, io};
+
+use anyhow::{Context, anyhow, ensure};
+
+use crate::analysis::gate::baseline::Baseline;
+use crate::analysis::gate::{Rules, Run, keys};
+use crate::analysis::{gaps, lines};
+use crate::cli::gate::GateArgs;
+use crate::evidence::Job;
+use crate::report::model::{Finding, Severity, WatchMeasurements};
+use crate::report::output::{Destination, expand};
+use crate::units;
+
+pub struct Gate<'a> {
+    args: &'a GateArgs,
+    baseline: Option<Baseline>,
+    destination: Option<Destination>,
+    /// The working folder, and the baseline's.
+    folders: Vec<PathBuf>,
+    repository: Option<PathBuf>,
+    started: Instant,
+    /// What the last report came to.
+    pub fails: bool,
+    updated: Option<Baseline>,
+}
+
+impl<'a> Gate<'a> {
+    /// Reads the baseline, so that a bad one is refused before the program starts.
+    pub fn open(args: &'a GateArgs) -> anyhow::Result<Self> {
+        let path = args.baseline.as_deref().map(expand);
+        let baseline = path.as_deref().map(|path| {
+            read(path, args.update_baseline)
+                .with_context(|| format!("cannot use the baseline {}", path.display()))
+        });
+        let baseline = baseline.transpose()?;
+        let destination = args.baseline.as_deref().filter(|_| args.update_baseline);
+        let destination = destination.map(Destination::open).transpose()?;
+        let working = env::current_dir().ok();
+        let own =
+            path.and_then(|path| std::path::absolute(path).ok()?.parent()?.canonicalize().ok());
+        let repository =
+            working.iter().flat_map(|it| it.ancestors()).find(|it| it.join(".git").exists());
+        Ok(Self {
+            args,
+            baseline,
+            destination,
+            repository: repository.map(Path::to_owned),
+            folders: working.into_iter().chain(own).collect(),
+            started: Instant::now(),
+            fails: false,
+            updated: None,
+        })
+    }
+
+    /// Adds the lines to `seen`, and judges them and the findings.
+    pub fn judge(
+        &mut self,
+        job: &Job,
+        seen: &mut WatchMeasurements,
+        findings: &mut Vec<Finding>,
+        has_ended: bool,
+    ) {
+        let (mut lines, calls_without_line) = lines::of(job);
+        if let Some(warmup) =
+            self.args.warmup.filter(|&it| has_ended && self.started.elapsed() < it)
+        {
+            let is_gate = self.baseline.is_some() || !self.args.fail_on.is_empty();
+            findings.push(gaps::all_warmup(units::duration(warmup), is_gate));
+        }
+        let is_unseen = |it: &Finding| it.kind.is_inconclusive() && it.severity == Severity::Error;
+        let is_whole = seen.exit_code == Some(0) && !findings.iter().any(is_unseen);
+        let folders = Vec::from_iter(self.folders.iter().map(PathBuf::as_path));
+        if let Some(old) = self.baseline.as_ref().filter(|_| self.args.update_baseline) {
+            let occurrences = keys::occurrences(findings, &lines, &folders);
+            self.updated = Some(old.updated(&occurrences, is_whole));
+        }
+        let baseline = self.updated.as_ref().or(self.baseline.as_ref());
+        let rules = Rules { fail_on: &self.args.fail_on, baseline, folders: &folders };
+        self.fails = rules.apply(findings, &Run { lines: &lines, calls_without_line, is_whole });
+
+        let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+        (seen.folder, seen.repository) =
+            (self.folders.first().map(text), self.repository.as_ref().map(text));
+        seen.omitted_lines = lines::shorten(&mut lines, calls_without_line);
+        seen.lines = lines;
+    }
+
+    /// Writes the baseline, if that was asked for.
+    pub fn save(&self) -> anyhow::Result<()> {
+        let update = self.destination.as_ref().zip(self.updated.as_ref());
+        update.map_or(Ok(()), |(destination, baseline)| destination.write(&baseline.render()))
+    }
+}
+
+fn read(path: &Path, may_be_missing: bool) -> anyhow::Result<Baseline> {
+    let metadata = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            ensure!(may_be_missing, "it does not exist; write it with --update-baseline");
+            return Ok(Baseline::default());
+        }
+        other => other?,
+    };
+    ensure!(metadata.is_file(), "it is not a regular file");
+    let text = String::from_utf8(fs::read(path)?).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        anyhow!("line {}: it is not UTF-8", valid.split(|&byte| byte == b'\n').count())
+    })?;
+    Baseline::parse(&text).map_err(anyhow::Error::msg)
+}

@@ -1,0 +1,206 @@
+//! The calls that can wait for the GPU and those that load code, by the line that made them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Frame, Language, Origin, Times, without_parameters};
+use crate::abi::Call;
+
+/// As many as one process can have call sites.
+const MOST_ACCOUNTS: usize = 1 << 17;
+/// pytest runs a test or a fixture from one of these.
+const TEST_RUNNERS: [&str; 4] =
+    ["pytest_pyfunc_call", "_callTestMethod", "call_fixture_func", "_teardown_yield_fixture"];
+/// Bindings and decorators, which say nothing about what was called.
+const GLUE_PREFIXES: [&str; 9] = [
+    "pybind11::",
+    "nanobind::",
+    "__Pyx_",
+    "libcudart_static_",
+    "__cudart",
+    "torch::autograd::TypeError_to_NotImplemented",
+    "torch::detail::wrap_pybind",
+    "std::",
+    "decorate_",
+];
+const GLUE_NAMES: [&str; 6] =
+    ["wrapper", "wrapped", "inner", "_wrapped_call_impl", "_call_impl", "<lambda>"];
+
+/// What a stack says about where a call came from.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub struct Place {
+    /// The program's own frame, or failing that the nearest to it.
+    pub location: Option<Frame>,
+    /// The library function that the line called. Null if it called the driver itself, or if the
+    /// library has no symbols.
+    pub through: Option<String>,
+    /// The test or the fixture that pytest was running.
+    pub test: Option<Frame>,
+    /// Whether a library was making its handle, as in `cublasCreate`.
+    pub is_in_setup: bool,
+}
+
+impl Place {
+    /// The frames are innermost first.
+    pub fn of(frames: &[&Frame]) -> Self {
+        let Some(index) = Self::index_in(frames) else { return Self::default() };
+        let names = || frames[..index].iter().rev().filter_map(|frame| plain_name(frame));
+        let is_glue = |name: &String| {
+            GLUE_PREFIXES.iter().any(|start| name.starts_with(start))
+                || GLUE_NAMES.contains(&name.as_str())
+        };
+        let makes_handle = |name: String| {
+            (name.starts_with("cu") && name.trim_end_matches("_v2").ends_with("Create"))
+                || name.starts_with("ncclCommInit")
+        };
+        Self {
+            location: Some(frames[index].key()),
+            through: names().find(|name| !is_glue(name)),
+            test: test_in(frames).map(|test| Frame { line: None, ..test.clone() }),
+            is_in_setup: names().any(makes_handle),
+        }
+    }
+
+    /// Which of the frames is the location.
+    pub fn index_in(frames: &[&Frame]) -> Option<usize> {
+        (0..frames.len()).min_by_key(|&index| frames[index].remoteness())
+    }
+}
+
+fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
+    let is_runner =
+        |frame: &&Frame| frame.function.as_deref().is_some_and(|it| TEST_RUNNERS.contains(&it));
+    let within = frames[..frames.iter().position(is_runner)?].iter().copied().rev();
+    let python = within.filter(|frame| frame.language == Language::Python);
+    // Decorators may stand between the runner and the test.
+    let is_named_so = |frame: &Frame| frame.function.iter().any(|it| it.starts_with("test"));
+    python.min_by_key(|frame| (!is_named_so(frame), frame.origin != Origin::User))
+}
+
+/// A function's name as the library's users know it.
+fn plain_name(frame: &Frame) -> Option<String> {
+    let name = without_parameters(frame.function.as_deref()?);
+    if frame.language == Language::Python {
+        return Some(name);
+    }
+    // The compiler's copies of a function have suffixes such as `.isra.0`.
+    let name = name.split('.').next()?;
+    Some(match name.split_once("THPVariable_") {
+        Some((_, method)) => method.into(),
+        None => cython_name(name).unwrap_or(name).into(),
+    })
+}
+
+/// `get`, from `__pyx_pw_4cupy_5_core_4core_13_ndarray_base_291get`. Each scope has its length
+/// before it, and a function that Python can call has a serial number.
+fn cython_name(symbol: &str) -> Option<&str> {
+    let mut rest = symbol.split_once("__pyx_")?.1.split_once('_')?.1;
+    loop {
+        let name = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let length = rest[..rest.len() - name.len()].parse::<usize>().ok();
+        match length.and_then(|length| name.get(length..)?.strip_prefix('_')) {
+            Some(inner) if !inner.trim_matches('_').is_empty() => rest = inner,
+            _ => return Some(name).filter(|name| !name.is_empty()),
+        }
+    }
+}
+
+/// Every call that could wait for the GPU, by its place and the driver calls of its operation.
+#[derive(Clone, Debug, Default)]
+pub struct Lines {
+    pub accounts: BTreeMap<(Arc<Place>, Vec<Call>), Account>,
+    /// Calls for whose place there was no room.
+    pub left_out: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    pub times: Times,
+    /// From the return of each wait until its thread next queued work.
+    pub idle: Duration,
+}
+
+impl Account {
+    pub fn add(&mut self, other: Self) {
+        self.times.add(other.times);
+        self.idle = self.idle.saturating_add(other.idle);
+    }
+}
+
+impl Lines {
+    pub fn count(&mut self, key: (Arc<Place>, Vec<Call>), account: Account) {
+        if self.accounts.len() < MOST_ACCOUNTS || self.accounts.contains_key(&key) {
+            self.accounts.entry(key).or_default().add(account);
+        } else {
+            self.left_out += account.times.count;
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.left_out += other.left_out;
+        other.accounts.into_iter().for_each(|(key, account)| self.count(key, account));
+    }
+}
+
+/// The modules that one line has loaded, other than those which CUDA's own libraries ship.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Loads {
+    pub place: Place,
+    pub call: Call,
+    /// Each time runs from the end of the thread's last work, and so includes any compiling.
+    pub times: Times,
+    pub first: Duration,
+    /// How many of the loads came after work from another line.
+    pub rounds: u64,
+    /// How many of the loads were an autotuner's or an ahead-of-time compiler's.
+    pub tuning: u64,
+    /// The first few kernels that were looked up in the modules.
+    pub kernels: BTreeSet<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn native(function: &str) -> Frame {
+        Frame { function: Some(function.into()), ..Frame::unnamed("/usr/lib/libx.so".into(), 1) }
+    }
+
+    fn python(function: &str, file: &str) -> Frame {
+        Frame::python(function.into(), file.into(), Some(1))
+    }
+
+    #[test]
+    fn the_library_function_is_the_outermost_that_is_no_glue() {
+        let line = python("step", "/a/train.py");
+        for (outer, name) in [
+            ("torch::autograd::THPVariable_item(_object*, _object*)", "item"),
+            ("__pyx_pw_4cupy_5_core_4core_13_ndarray_base_291get(_object*)", "get"),
+            ("__pyx_f_4cupy_5_core_4core_13_ndarray_base_get.isra.0", "get"),
+            ("__pyx_pw_4cupy_5_core_4core_13_ndarray_base_7__bool__", "__bool__"),
+            ("pybind11::cpp_function::dispatcher(_object*)", "cudaMemcpy"),
+        ] {
+            let place = Place::of(&[&native("cudaMemcpy"), &native(outer), &line]);
+            assert_eq!((place.through.unwrap(), place.location), (name.into(), Some(line.clone())));
+        }
+    }
+
+    #[test]
+    fn the_test_is_found_past_its_decorators() {
+        let frames = [
+            python("helper", "/a/lib.py"),
+            python("test_sum", "/a/test_a.py"),
+            python("retry", "/a/conftest.py"),
+            python("pytest_pyfunc_call", "/v/site-packages/_pytest/python.py"),
+        ];
+        let frames = Vec::from_iter(&frames);
+        assert_eq!(Place::of(&frames).test.unwrap().function.unwrap(), "test_sum");
+        assert_eq!(Place::of(&frames[..3]).test, None);
+    }
+}
