@@ -173,3 +173,24 @@ fn calls_and_hazards_have_their_metrics_and_tables() {
     let all = Formats::of("hazards finalizer-free --simulate=prompt-free", 0);
     assert_eq!(all.metric("hazard_reproduced", &["finalizer-free"]), 0.0);
 }
+
+/// Jenkins's junit-10.xsd allows no more than this.
+#[test]
+fn junit_has_only_what_jenkins_allows() {
+    let junit = Formats::of("latch --threshold 4 --simulate", 0).junit;
+    let xml = roxmltree::Document::parse(&junit).unwrap();
+    for node in xml.descendants().filter(|node| node.is_element()) {
+        let (parents, attributes) = match node.tag_name().name() {
+            "testsuites" => ("", "name time tests failures errors"),
+            "testsuite" => ("testsuites", "name time tests failures errors skipped timestamp"),
+            "properties" => ("testsuite", ""),
+            "property" => ("properties", "name value"),
+            "testcase" => ("testsuite", "name time classname"),
+            "system-out" => ("testsuite testcase", ""),
+            other => panic!("{other}"),
+        };
+        let has = |words: &str, word: &str| words.split(' ').any(|it| it == word);
+        assert!(has(parents, node.parent().unwrap().tag_name().name()), "{node:?}");
+        assert!(node.attributes().all(|it| has(attributes, it.name())), "{node:?}");
+    }
+}

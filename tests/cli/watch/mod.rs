@@ -5,6 +5,8 @@ mod findings;
 mod idle;
 mod languages;
 mod stacks;
+mod gate;
+mod lines;
 mod standstills;
 mod transparency;
 mod ways_in;

@@ -1,0 +1,33 @@
+"""It prints how often PyTorch's own sync debug mode warns at each line."""
+
+import json
+import warnings
+from collections import Counter
+
+import torch
+
+x, host = torch.arange(1.0, 17.0, device="cuda"), torch.ones(16)
+index = x.long()
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    torch.cuda.set_sync_debug_mode("warn")
+    for _ in range(3):
+        x[0].item()
+        x.cpu()
+        x.tolist()
+        x.nonzero()
+        x[x > 3]
+        x.masked_select(x > 3)
+        x.unique()
+        bool(x[1] > 0)
+        float(x[2]) + int(x[3])
+        torch.tensor([1, 2], device="cuda")
+        host.to("cuda")
+        torch.equal(x, x)
+        index.bincount()
+        x.repeat_interleave(index)
+        str(x)
+    torch.cuda.set_sync_debug_mode("default")
+torch.cuda.current_stream().synchronize()  # explicit
+ours = [it for it in caught if it.filename == __file__ and "called a synchroniz" in str(it.message)]
+print(json.dumps(Counter(it.lineno for it in ours)))
