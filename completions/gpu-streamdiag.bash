@@ -129,7 +129,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__calls)
-            opts="-d -o -v -q -h --list --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help event-record event-create event-destroy event-query event-synchronize stream-query stream-synchronize stream-synchronize-other stream-synchronize-legacy ctx-synchronize stream-create stream-destroy launch-kernel launch-host-func mem-alloc mem-free mem-free-small mem-free-neighbour mem-free-null mem-alloc-host mem-free-host mem-host-register mem-host-unregister mem-alloc-async mem-free-async mem-pool-trim-to mem-free-pooled mem-get-info memcpy-htod memcpy-dtoh memcpy-dtod memset-d8 htod-async-pageable-4k htod-async-pageable-1m htod-async-pageable-64m dtoh-async-pageable dtoh-async-pageable-other htod-async-pinned dtoh-async-pinned module-load module-get-function launch-kernel-first module-unload library-load-from-file launch-kernel-lazy graph-instantiate graph-launch graph-exec-destroy ctx-set-limit ctx-set-cache-config stream-create-many"
+            opts="-d -o -v -q -h --list --device --hang-timeout --init-timeout --output --junit --sarif --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help event-record event-create event-destroy event-query event-synchronize stream-query stream-synchronize stream-synchronize-other stream-synchronize-legacy ctx-synchronize stream-create stream-destroy launch-kernel launch-host-func mem-alloc mem-free mem-free-small mem-free-neighbour mem-free-null mem-alloc-host mem-free-host mem-host-register mem-host-unregister mem-alloc-async mem-free-async mem-pool-trim-to mem-free-pooled mem-get-info memcpy-htod memcpy-dtoh memcpy-dtod memset-d8 htod-async-pageable-4k htod-async-pageable-1m htod-async-pageable-64m dtoh-async-pageable dtoh-async-pageable-other htod-async-pinned dtoh-async-pinned module-load module-get-function launch-kernel-first module-unload library-load-from-file launch-kernel-lazy graph-instantiate graph-launch graph-exec-destroy ctx-set-limit ctx-set-cache-config stream-create-many"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -163,6 +163,10 @@ _gpu__streamdiag() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --sarif)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --prometheus)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -187,7 +191,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__check)
-            opts="-o -d -v -q -h --expect-gpus --deadline --duration --threshold --init-timeout --output --junit --prometheus --html --brief --device --hang-timeout --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -d -v -q -h --expect-gpus --deadline --duration --threshold --init-timeout --output --junit --sarif --prometheus --html --brief --device --hang-timeout --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -222,6 +226,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -261,7 +269,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__compare)
-            opts="-o -v -q -h --tolerance --output --junit --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
+            opts="-o -v -q -h --tolerance --output --junit --sarif --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -280,6 +288,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -351,7 +363,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__hazards)
-            opts="-d -o -v -q -h --list --explain --allow-faults --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help finalizer-free lost-wakeup callback-after-error callback-deadlock callback-convoy late-free context-churn capture-conflict lazy-load pageable-copy queue-full connection-limit legacy-stream launch-blocking fork-after-init"
+            opts="-d -o -v -q -h --list --explain --allow-faults --device --hang-timeout --init-timeout --output --junit --sarif --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help finalizer-free lost-wakeup callback-after-error callback-deadlock callback-convoy late-free context-churn capture-conflict lazy-load pageable-copy queue-full connection-limit legacy-stream launch-blocking fork-after-init"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -386,6 +398,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -623,7 +639,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__info)
-            opts="-o -d -v -q -h --hang-timeout --init-timeout --output --junit --prometheus --html --brief --device --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -d -v -q -h --hang-timeout --init-timeout --output --junit --sarif --prometheus --html --brief --device --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -646,6 +662,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -681,7 +701,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__latch)
-            opts="-t -d -o -v -q -h --timeout --threshold --repeat --call --let-expire --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-t -d -o -v -q -h --timeout --threshold --repeat --call --let-expire --device --hang-timeout --init-timeout --output --junit --sarif --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -735,6 +755,10 @@ _gpu__streamdiag() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --sarif)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --prometheus)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -785,7 +809,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__report)
-            opts="-o -v -q -h --nth --trace --output --junit --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
+            opts="-o -v -q -h --nth --trace --output --junit --sarif --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -808,6 +832,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -857,7 +885,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__soak)
-            opts="-n -w -d -o -v -q -h --iterations --duration --wait --work --threads --streams --threshold --max-stalls --fail-fast --max-p99 --cpu --plant --device --hang-timeout --init-timeout --output --junit --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-n -w -d -o -v -q -h --iterations --duration --wait --work --threads --streams --threshold --max-stalls --fail-fast --max-p99 --cpu --plant --device --hang-timeout --init-timeout --output --junit --sarif --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -943,6 +971,10 @@ _gpu__streamdiag() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --sarif)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --prometheus)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -967,7 +999,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__watch)
-            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --fail-on --baseline --update-baseline --warmup --output --junit --sarif --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -997,6 +1029,18 @@ _gpu__streamdiag() {
                     COMPREPLY=($(compgen -W "auto all off" -- "${cur}"))
                     return 0
                     ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --baseline)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --warmup)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --output)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -1006,6 +1050,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

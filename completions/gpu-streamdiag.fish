@@ -134,6 +134,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand latch" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
@@ -198,6 +199,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l h
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
@@ -245,6 +247,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: all]' -r
@@ -291,6 +294,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand calls" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
@@ -351,6 +355,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
@@ -398,10 +403,14 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l marks -d 'How often the GPU reports its progress, which tells which launch is stuck or has faulted' -r -f -a "auto\t'Within a small budget: exact when launches are sparse, and otherwise to within 64 launches'
-all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=2x, to make room for the marks'
+all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=4x, to make room for the marks'
 off\t'Never: nothing is added to any stream'"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l fail-on -d 'Fail the run on findings of these kinds, such as hidden-sync, with --error-exitcode or 1' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l baseline -d 'Fail only on the findings, and the hidden syncs however short, that this file does not list' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l warmup -d 'Leave out the waits, loads and allocations of this much of the run\'s start' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l trace -d 'Also save the slow and the most recent calls, as a timeline for Perfetto' -r -F
@@ -438,6 +447,7 @@ no-pools\t''
 waiting-record\t''"
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l kill-on-hang -d 'End the program and all its children on a hang or a long wait, and exit 124'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l update-baseline -d 'Write this run\'s findings and hidden syncs to the baseline'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l json -d 'Print one JSON document in place of the tables'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
@@ -447,6 +457,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l h
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l init-timeout -d 'The same for the driver\'s start-up, which is never a stall' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand info" -s d -l device -d 'Indices, ranges, UUIDs, PCI addresses or `all` [default: all]' -r
@@ -491,6 +502,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l trace -d 'Also save the timeline of a report from `watch --trace`, for Perfetto' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
@@ -533,6 +545,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand report" -s
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l tolerance -d 'How much slower is still no regression and no outlier, as 20% or 1.2x' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand compare" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''

@@ -152,9 +152,14 @@ impl LineCollector {
             native.take_while(|frame| sites::is_shown(frame, list != 0)).chain(python).collect();
 
         let (inner, outer) = frames.split_at(Place::index_in(&frames).unwrap_or(0));
+        let place = Place::of(&frames);
         // A list of Python frames tells one call on a line from another, and so does an address.
-        let addresses = Vec::from_iter(outer.iter().filter_map(|frame| frame.address));
-        let operation = BuildHasherDefault::<DefaultHasher>::default().hash_one((list, addresses));
+        // Within a library that is written in Python, the list differs for each driver call.
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let operation = match inner.iter().any(|frame| frame.language == Language::Python) {
+            true => hasher.hash_one((outer, &place.through)),
+            false => hasher.hash_one((list, Vec::from_iter(outer.iter().map(|it| it.address)))),
+        };
         let names = |language| {
             let frames = inner.iter().filter(move |frame| frame.language == language);
             frames.filter_map(|frame| frame.function.as_deref())
@@ -164,7 +169,6 @@ impl LineCollector {
         let is_in_runtime = names(Language::Native)
             .any(|name| name.starts_with("cuda") && !name.starts_with("cudaLibraryLoad"));
 
-        let place = Place::of(&frames);
         let place = self.places.get(&place).cloned().unwrap_or_else(|| Arc::new(place));
         self.places.insert(place.clone());
         Placed { place, operation, is_tuning, is_in_runtime }

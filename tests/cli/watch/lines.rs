@@ -11,7 +11,7 @@ impl Scratch {
     #[track_caller]
     pub(super) fn with_arrays(&self, options: &str, arguments: &[&str]) -> Outcome {
         let program = [&["python3"], arguments].concat();
-        let path = format!("{ROOT}/examples:{ROOT}/tests/programs/site-packages");
+        let path = format!("{ROOT}/tests/programs/site-packages");
         let mut command = self.watch(&format!("--simulate {options}"), &program);
         Running::start(command.env("PYTHONPATH", path)).finish()
     }
