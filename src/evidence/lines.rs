@@ -42,7 +42,7 @@ pub struct Place {
     pub through: Option<String>,
     /// The test or the fixture that pytest was running.
     pub test: Option<Frame>,
-    /// Whether a library was making its handle, as in `cublasCreate`.
+    /// Whether a library was being imported, or making its handle as in `cublasCreate`.
     pub is_in_setup: bool,
 }
 
@@ -59,11 +59,14 @@ impl Place {
             (name.starts_with("cu") && name.trim_end_matches("_v2").ends_with("Create"))
                 || name.starts_with("ncclCommInit")
         };
+        let libraries = frames.iter().filter(|frame| frame.origin == Origin::Library);
+        let through = names().find(|name| !is_glue(name));
+        let is_import = through.as_deref() == Some("_find_and_load");
         Self {
             location: Some(frames[index].key()),
-            through: names().find(|name| !is_glue(name)),
+            through: if is_import { Some("import".into()) } else { through },
             test: test_in(frames).map(|test| Frame { line: None, ..test.clone() }),
-            is_in_setup: names().any(makes_handle),
+            is_in_setup: is_import || libraries.filter_map(|it| plain_name(it)).any(makes_handle),
         }
     }
 
@@ -86,7 +89,7 @@ fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
 /// A function's name as the library's users know it.
 fn plain_name(frame: &Frame) -> Option<String> {
     let name = without_parameters(frame.function.as_deref()?);
-    if frame.language == Language::Python {
+    if frame.language != Language::Native {
         return Some(name);
     }
     // The compiler's copies of a function have suffixes such as `.isra.0`.
@@ -189,6 +192,12 @@ mod tests {
             let place = Place::of(&[&native("cudaMemcpy"), &native(outer), &line]);
             assert_eq!((place.through.unwrap(), place.location), (name.into(), Some(line.clone())));
         }
+    }
+
+    #[test]
+    fn a_handle_that_is_made_on_a_librarys_own_thread_is_set_up() {
+        let is_in_setup = |name| Place::of(&[&native("cudaFree"), &native(name)]).is_in_setup;
+        assert_eq!(["cublasCreate_v2", "cublasSgemm_v2"].map(is_in_setup), [true, false]);
     }
 
     #[test]

@@ -200,6 +200,7 @@ pub fn without_parameters(function: &str) -> String {
         return shortened(function);
     }
     let (mut name, mut depth) = (String::new(), 0usize);
+    let function = function.split(" [clone ").next().unwrap_or(function);
     for c in function.replace("(anonymous namespace)::", "").chars() {
         match c {
             '<' | '(' => depth += 1,
@@ -225,6 +226,7 @@ mod tests {
         for (function, name) in [
             ("void at::(anonymous namespace)::gather<float, 4>(int (*)(long), T<a>)", "at::gather"),
             ("Pool::size() const", "Pool::size"),
+            ("Pool::clear(int) [clone .isra.0]", "Pool::clear"),
             ("run.<locals>.step", "run.<locals>.step"),
         ] {
             assert_eq!(without_parameters(function), name);

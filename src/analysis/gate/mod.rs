@@ -132,10 +132,10 @@ fn new_sync(line: &Line) -> Finding {
     let root = root_of(line);
     let finding = Finding::warning(Kind::HiddenSync, message)
         .detail(format!(
-            "It calls {}{}, and waited {} for {} in all.",
+            "It calls {}{}, and waited {} for {}.",
             line.hidden_calls.join(" and "),
             through.unwrap_or_default(),
-            units::counted(line.count, "time"),
+            if line.count == 1 { "once".into() } else { units::counted(line.count, "time") },
             units::millis(line.total_ms)
         ))
         .remedy(format!("{cure} If it is meant, accept it with --update-baseline."))
@@ -191,4 +191,34 @@ fn stale(baseline: &Baseline, standings: &[Standing]) -> Option<Finding> {
         .evidence("count", unused.len())
         .evidence("entries", named);
     (!unused.is_empty()).then_some(finding)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judged(lines: &[Line], calls_without_line: u64) -> (bool, Vec<Finding>) {
+        let rules = Rules { fail_on: &[], baseline: Some(&Baseline::default()), folders: &[] };
+        let mut findings = Vec::new();
+        (rules.apply(&mut findings, &Run { lines, calls_without_line, is_whole: true }), findings)
+    }
+
+    #[test]
+    fn a_wait_that_has_no_line_cannot_pass_a_baseline() {
+        assert!(!judged(&[], 0).0);
+        let (fails, findings) = judged(&[], 1);
+        assert!(fails && findings[0].kind == Kind::Incomplete);
+    }
+
+    #[test]
+    fn a_great_many_new_syncs_are_summed_up() {
+        let line = |number| Line {
+            location: Some(Frame::python("f".into(), "a.py".into(), Some(number))),
+            hidden_calls: vec!["cuMemFree".into()],
+            ..Line::default()
+        };
+        let (fails, findings) = judged(&Vec::from_iter((1..=150).map(line)), 0);
+        assert!(fails && findings.len() == MOST_NEW + 1);
+        assert_eq!(findings[MOST_NEW].message, "and 50 more lines with a new hidden sync");
+    }
 }

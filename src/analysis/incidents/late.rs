@@ -1,8 +1,7 @@
 //! Calls that the program makes after the driver has shut down.
 
-use crate::abi::Call;
 use crate::analysis::threads;
-use crate::evidence::{CallSpan, Frame, Origin, Place, Process};
+use crate::evidence::{CallSpan, Frame, Place, Process};
 use crate::report::model::{Cause, Finding, Kind, ThreadRole};
 
 const EXITS: [&str; 3] = ["exit", "__run_exit_handlers", "__cxa_finalize"];
@@ -13,9 +12,9 @@ pub fn finding(process: &Process, call: &CallSpan) -> Option<Finding> {
     let is_exit = |frame: &Frame| frame.function.as_deref().is_some_and(|it| EXITS.contains(&it));
     let frames = process.stacks.frames(call.stack).take_while(|frame| !is_exit(frame));
     let place = Place::of(&Vec::from_iter(frames));
-    place.location.filter(|location| location.origin == Origin::User)?;
-    // The runtime gives up at this getter, before it makes the call that it was asked for.
-    let name = place.through.filter(|_| call.call == Call::CtxGetCurrent);
+    place.location.filter(|location| location.is_users())?;
+    // The runtime may give up at a getter, before it makes the call that it was asked for.
+    let name = place.through.filter(|name| name.starts_with("cuda"));
     let name = name.unwrap_or_else(|| call.call.to_string());
     let finding =
         Finding::warning(Kind::LateCall, format!("{name} was called after the driver had shut down"))

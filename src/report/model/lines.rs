@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::evidence::Frame;
 
 /// The calls from one line that can wait for the GPU, however short, over all processes.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
     pub location: Option<Frame>,
     /// A copy and the synchronize that a library makes after it count as one.

@@ -15,7 +15,7 @@ pub struct WatchSettings {
     pub init_timeout_s: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_timeout_s: Option<f64>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warmup_s: Option<f64>,
     pub kill_on_hang: bool,
     pub error_exitcode: Option<u8>,

@@ -3,7 +3,7 @@
 use super::{Block, lines};
 use crate::evidence::{Frame, shortened};
 use crate::report::model::{
-    CallTime, Finding, Kind, ThreadState, WatchMeasurements, WatchSettings, process_name,
+    CallTime, Finding, Kind, Report, ThreadState, WatchMeasurements, WatchSettings, process_name,
 };
 use crate::units;
 
@@ -60,6 +60,7 @@ pub fn blocks(settings: &WatchSettings, seen: &WatchMeasurements, report: &Repor
     let rows = seen.dump.iter().take(MOST_UNFINISHED).map(row);
     let table = Block::table(["thread", "doing", "where"], rows);
     section("At the last dump signal", table, seen.dump.len(), MOST_UNFINISHED);
+    blocks.extend(lines::blocks(seen, report.duration_s - settings.warmup_s.unwrap_or(0.0)));
     blocks.extend(lines::blocks(seen, report.duration_s - settings.warmup_s.unwrap_or(0.0)));
     // The times of a program that hung would only push the cause off the screen.
     let is_hang =

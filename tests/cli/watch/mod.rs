@@ -2,11 +2,11 @@
 
 mod campaign;
 mod findings;
+mod gate;
 mod idle;
 mod languages;
-mod stacks;
-mod gate;
 mod lines;
+mod stacks;
 mod standstills;
 mod transparency;
 mod ways_in;
