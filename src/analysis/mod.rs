@@ -5,8 +5,10 @@ pub mod compare;
 mod draft;
 mod dump;
 pub mod gaps;
+pub mod gate;
 mod graph;
 mod incidents;
+pub mod lines;
 pub mod measurements;
 pub mod places;
 mod roots;
@@ -27,5 +29,5 @@ pub fn findings(job: &Job) -> Vec<Finding> {
     let mut findings =
         draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
     findings.extend(gaps::findings(job));
-    findings
+    findings.into_iter().map(lines::name_test).collect()
 }

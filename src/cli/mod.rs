@@ -5,6 +5,7 @@ pub mod check;
 pub mod common;
 pub mod compare;
 pub mod explain;
+pub mod gate;
 pub mod hazards;
 pub mod latch;
 pub mod notes;

@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use signal_hook::low_level::signal_name;
 
 use super::common::{OutputArgs, SHORTEST_THRESHOLD, SHORTEST_TIMEOUT, file};
+use super::gate::GateArgs;
 use super::values;
 use crate::evidence::{Limits, Marks};
 
@@ -51,6 +52,8 @@ pub struct WatchArgs {
     /// the current folder, and cuda-gdb opens it.
     #[arg(long)]
     pub gpu_dump: bool,
+    #[command(flatten)]
+    pub gate: GateArgs,
     #[command(flatten)]
     pub output: OutputArgs,
     /// Also save the slow and the most recent calls, as a timeline for Perfetto

@@ -32,6 +32,7 @@ mod imports;
 mod julia;
 mod kernels;
 mod lifetime;
+mod loads;
 mod local;
 mod lookup;
 mod marks;

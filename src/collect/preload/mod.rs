@@ -8,8 +8,10 @@ mod graphs;
 mod hangs;
 mod history;
 mod ledger;
+mod lines;
 mod liveness;
 mod pauses;
+mod retries;
 mod sites;
 mod snapshots;
 mod standstills;
@@ -50,6 +52,8 @@ pub struct Settings {
     pub keeps_timeline: bool,
     /// Whether to keep the unfinished work of a process that dies, for its GPU dump.
     pub keeps_last_work: bool,
+    /// When the warm-up ends.
+    pub warm_ns: u64,
 }
 
 /// Queries that are further apart than this are no polling loop.

@@ -8,6 +8,7 @@ mod compare;
 mod dump;
 mod hazards;
 mod latch;
+mod lines;
 mod machine;
 pub mod root;
 mod soak;
@@ -24,6 +25,8 @@ pub enum Block {
     Table(Table),
     /// Labelled counts, to be drawn as bars on a log scale.
     Bars(Vec<(String, u64)>),
+    /// Rows with their sizes, largest first. A terminal shows the first few, and a page all, with bars.
+    Ranking(Table, Vec<f64>),
     /// What a terminal shows only with `-v`.
     Verbose(Vec<Block>),
 }
@@ -83,10 +86,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
         Body::Watch { settings, measurements } => {
             let dumps = measurements.evidence.iter().flat_map(|job| dump::blocks(&job.dumps));
-            watch::blocks(settings, measurements, &report.findings)
-                .into_iter()
-                .chain(dumps)
-                .collect()
+            watch::blocks(settings, measurements, report).into_iter().chain(dumps).collect()
         }
     };
     machine::in_short(report).into_iter().chain(measurements).collect()

@@ -3,8 +3,10 @@
 mod campaign;
 mod dumps;
 mod findings;
+mod gate;
 mod idle;
 mod languages;
+mod lines;
 mod stacks;
 mod standstills;
 mod surroundings;
