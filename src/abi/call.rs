@@ -7,6 +7,8 @@ pub const KNOWN_CUDA_VERSION: u32 = 13020;
 const MOST_VERSIONS: usize = 4;
 /// On x86-64 a 64-byte handle is copied to the stack, which takes as much as 14 arguments would.
 const WITH_IPC_HANDLE: u8 = if cfg!(target_arch = "x86_64") { 14 } else { 3 };
+/// The same goes for the 128 bytes of an `ncclUniqueId`.
+const WITH_UNIQUE_ID: u8 = if cfg!(target_arch = "x86_64") { 22 } else { 5 };
 
 /// What a call does, as far as recording it and explaining its stalls are concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +43,8 @@ pub enum Role {
     /// Hands out other functions, and is not recorded itself.
     Lookup,
     Getter,
+    /// A call of NCCL, which makes driver calls of its own.
+    Nccl,
 }
 
 /// Where a call's stream is.
@@ -63,21 +67,31 @@ pub struct Signature {
     pub stream: StreamArgument,
 }
 
+/// The indices of the arguments of an NCCL call that moves data. The type follows the count.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub count: usize,
+    pub reduction: Option<usize>,
+    /// The root of a collective, or the other rank of a send or a receive.
+    pub peer: Option<usize>,
+    pub communicator: usize,
+}
+
 /// The number in a symbol's `_v` suffix, which is 1 if it has none.
 pub const fn version_in(suffix: &str) -> u8 {
     if let [b'_', b'v', digit, ..] = suffix.as_bytes() { *digit - b'0' } else { 1 }
 }
 
 macro_rules! describe {
-    ($($call:ident: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$first:literal $($other:literal)*]))*;)*) => {
-        /// A driver function, without its `cu` and its version suffix.
+    ($($call:ident $(= $name:literal)?: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$first:literal $($other:literal)*]))*;)*) => {
+        /// A driver function without its `cu` and its version suffix, or one of NCCL.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Call {
             $($call,)*
         }
 
         const ALL: &[Call] = &[$(Call::$call,)*];
-        const NAMES: &[&str] = &[$(concat!("cu", stringify!($call)),)*];
+        const NAMES: &[&str] = &[$(name_of!($call $($name)?),)*];
         const ROLES: &[Role] = &[$(Role::$role,)*];
 
         static SIGNATURES: [[Signature; MOST_VERSIONS]; Call::COUNT] = {
@@ -137,6 +151,26 @@ impl Call {
     /// Whether waiting for the device is the call's purpose.
     pub const fn is_explicit_wait(self) -> bool {
         matches!(self.role(), Role::Wait)
+    }
+
+    /// For a collective, a send or a receive: where its arguments are.
+    #[inline]
+    pub const fn transfer(self) -> Option<Transfer> {
+        use Call::*;
+        let (count, reduction, peer, communicator) = match self {
+            NcclAllGather | NcclAlltoAll => (2, None, None, 4),
+            NcclAllReduce | NcclReduceScatter => (2, Some(4), None, 5),
+            NcclBcast | NcclSend | NcclRecv => (1, None, Some(3), 4),
+            NcclBroadcast | NcclGather | NcclScatter => (2, None, Some(4), 5),
+            NcclReduce => (2, Some(4), Some(5), 6),
+            _ => return None,
+        };
+        Some(Transfer { count, reduction, peer, communicator })
+    }
+
+    /// Whether it is a collective that no rank can finish before all have begun it.
+    pub const fn needs_all_ranks(self) -> bool {
+        matches!(self.transfer(), Some(Transfer { peer: None, .. }))
     }
 
     pub const fn records_event(self) -> bool {

@@ -1,4 +1,5 @@
-//! The one table of driver calls, checked against `cuda.h` of CUDA 13.2.
+//! The one table of driver calls, checked against `cuda.h` of CUDA 13.2. The calls of NCCL
+//! come last, and are checked against `nccl.h` of NCCL 2.29.
 //!
 //! A row has the call and its role, and then each of its versions: the CUDA release that brought
 //! it, its number of arguments, where its stream is, and the suffixes of its symbols. The versions
@@ -6,6 +7,16 @@
 //!
 //! Every call that can block or queue work is listed. A getter has no versions, so the shim does
 //! not wrap it, and it is listed only if the probes or the shim name it.
+
+/// A call's name: `cu` and its variant, unless its row gives another.
+macro_rules! name_of {
+    ($call:ident) => {
+        concat!("cu", stringify!($call))
+    };
+    ($call:ident $name:literal) => {
+        $name
+    };
+}
 
 /// Passes the table to a macro.
 macro_rules! with_calls {
@@ -304,6 +315,28 @@ macro_rules! with_calls {
             CtxGetLimit: Getter;
             MemHostGetDevicePointer: Getter;
             CtxGetCurrent: Getter;
+            NcclAllGather = "ncclAllGather": Nccl, (1, 6, At(5), [""]);
+            NcclAllReduce = "ncclAllReduce": Nccl, (1, 7, At(6), [""]);
+            NcclAlltoAll = "ncclAlltoAll": Nccl, (1, 6, At(5), [""]);
+            NcclBcast = "ncclBcast": Nccl, (1, 6, At(5), [""]);
+            NcclBroadcast = "ncclBroadcast": Nccl, (1, 7, At(6), [""]);
+            NcclGather = "ncclGather": Nccl, (1, 7, At(6), [""]);
+            NcclReduce = "ncclReduce": Nccl, (1, 8, At(7), [""]);
+            NcclReduceScatter = "ncclReduceScatter": Nccl, (1, 7, At(6), [""]);
+            NcclScatter = "ncclScatter": Nccl, (1, 7, At(6), [""]);
+            NcclSend = "ncclSend": Nccl, (1, 6, At(5), [""]);
+            NcclRecv = "ncclRecv": Nccl, (1, 6, At(5), [""]);
+            NcclCommInitRank = "ncclCommInitRank": Nccl, (1, WITH_UNIQUE_ID, Nowhere, [""]);
+            NcclCommInitRankConfig = "ncclCommInitRankConfig": Nccl, (1, WITH_UNIQUE_ID, Nowhere, [""]);
+            NcclCommInitRankScalable = "ncclCommInitRankScalable": Nccl, (1, 6, Nowhere, [""]);
+            NcclCommInitAll = "ncclCommInitAll": Nccl, (1, 3, Nowhere, [""]);
+            NcclCommSplit = "ncclCommSplit": Nccl, (1, 5, Nowhere, [""]);
+            NcclCommShrink = "ncclCommShrink": Nccl, (1, 6, Nowhere, [""]);
+            NcclCommFinalize = "ncclCommFinalize": Nccl, (1, 1, Nowhere, [""]);
+            NcclCommDestroy = "ncclCommDestroy": Nccl, (1, 1, Nowhere, [""]);
+            NcclCommAbort = "ncclCommAbort": Nccl, (1, 1, Nowhere, [""]);
+            NcclGroupStart = "ncclGroupStart": Nccl, (1, 0, Nowhere, [""]);
+            NcclGroupEnd = "ncclGroupEnd": Nccl, (1, 0, Nowhere, [""]);
         }
     };
 }

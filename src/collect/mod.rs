@@ -6,3 +6,8 @@ mod helpers;
 mod motion;
 pub mod preload;
 mod snapshot;
+
+/// The id that a scheduler has given to the job in which this process runs.
+pub fn job_id() -> Option<String> {
+    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].iter().find_map(|name| std::env::var(name).ok())
+}

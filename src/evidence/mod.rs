@@ -9,6 +9,8 @@ mod dump;
 mod history;
 mod host;
 mod lines;
+mod nccl;
+mod sequence;
 mod snapshot;
 mod stack;
 mod stream;
@@ -25,6 +27,8 @@ pub use dump::*;
 pub use history::*;
 pub use host::*;
 pub use lines::*;
+pub use nccl::*;
+pub use sequence::*;
 pub use snapshot::*;
 pub use stack::*;
 pub use stream::*;
@@ -33,6 +37,9 @@ pub use stream::*;
 #[serde(default)]
 pub struct Job {
     pub limits: Limits,
+    /// The scheduler's id for the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     /// The processes that called CUDA.
     pub processes: Vec<Process>,
     /// The job at each moment when something had waited too long, oldest first.
@@ -84,6 +91,8 @@ pub struct Process {
     pub incidents: Vec<Incident>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub contexts: Vec<CreatedContexts>,
+    #[serde(skip_serializing_if = "Nccl::is_unused")]
+    pub nccl: Nccl,
     /// What it was in the middle of when it was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Wait>,

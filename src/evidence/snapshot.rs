@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Blocker, CallSpan, Ending, Motion, StackId, Stacks, Standstill, Usage, Work, is_default,
+    Blocker, CallSpan, Ending, Motion, Nccl, StackId, Stacks, Standstill, Usage, Work, is_default,
 };
 use crate::abi::{Call, Code};
 
@@ -43,6 +43,8 @@ pub struct ProcessState {
     pub stalls: Vec<Stall>,
     pub threads: Vec<Thread>,
     pub work: Work,
+    #[serde(skip_serializing_if = "Nccl::is_unused")]
+    pub nccl: Nccl,
     pub stacks: Stacks,
 }
 

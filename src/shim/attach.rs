@@ -145,14 +145,26 @@ fn claim_area(path: &CStr) -> Option<()> {
 }
 
 /// Says what the supervisor could otherwise learn only from files that can block.
+/// A process whose first call was one of NCCL had not loaded the driver by then.
+pub fn find_late_driver(area: &Process) {
+    if area.driver.load(Relaxed) == 0 {
+        sys::keeping_errno(|| name_driver(area, driver::find_functions()));
+    }
+}
+
+fn name_driver(area: &Process, driver: Option<&CStr>) {
+    let mut buffer = [0; sys::PATH_MAX];
+    let path = driver.map(|path| sys::real_path(path, &mut buffer).iter().copied());
+    area.driver.store(path.and_then(|path| area.sites.arena.add_text(path)).unwrap_or(0), Relaxed);
+}
+
 fn describe(area: &Process, driver: Option<&CStr>, has_python: bool) {
-    let (arena, mut buffer) = (&area.sites.arena, [0; sys::PATH_MAX]);
+    let arena = &area.sites.arena;
     let rank = RANK_VARIABLES.iter().find_map(|name| sys::number(sys::variable(name)?.to_bytes()));
-    let driver = driver.map(|path| sys::real_path(path, &mut buffer).iter().copied());
     area.pid.store(sys::getpid(), Relaxed);
     area.rank.store(rank.map_or(0, |rank| rank.wrapping_add(1)), Relaxed);
     area.command.store(arena.add_text(lifetime::command_line()).unwrap_or(0), Relaxed);
-    area.driver.store(driver.and_then(|path| arena.add_text(path)).unwrap_or(0), Relaxed);
+    name_driver(area, driver);
     area.has_python.store(has_python.into(), Relaxed);
     lifetime::follow_exit();
 }

@@ -11,7 +11,7 @@ use crate::exports::Export;
 use crate::local::Local;
 use crate::sites::{self, Depth};
 use crate::{
-    callback, captures, contexts, failure, kernels, lookup, polling, streams, waits, work,
+    callback, captures, contexts, failure, kernels, lookup, nccl, polling, streams, waits, work,
 };
 
 const INTERPROCESS: u32 = 4;
@@ -54,6 +54,10 @@ pub unsafe fn wrapper(bound: *const AtomicU64, arguments: &Arguments) -> u32 {
         }
         // A call within a call comes from the driver or from another tool, not from the program.
         match local.slots().filter(|slots| slots.thread.call.since_ns().is_none()) {
+            Some(slots) if call.role() == Role::Nccl => match slots.thread.nccl.since_ns() {
+                Some(_) => pass_on(binding, call, arguments),
+                None => nccl::run(Passage { local, slots, binding, call, arguments, event: local.begin(call) }),
+            },
             Some(slots) => {
                 let event = CallEvent { object: arguments[0], ..local.begin(call) };
                 Passage { local, slots, binding, call, arguments, event }.run()
@@ -162,6 +166,9 @@ impl Passage<'_> {
         // Freeing null frees nothing, and is the usual way to wake the runtime.
         if call.waits_for_context() && (role != Free || self.event.object != 0) {
             self.event.flags.set(Flags::SYNCHRONIZES);
+        }
+        if role == Init {
+            crate::attach::find_late_driver(self.slots.process);
         }
         match role {
             Init | CreateContext | RetainContext | EndContext | SwitchContext => {

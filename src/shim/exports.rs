@@ -1,4 +1,4 @@
-//! The driver's symbols, as the shim defines them for programs that link to the driver.
+//! The symbols of the driver and of NCCL, as the shim defines them for programs that link to them.
 
 use std::arch::naked_asm;
 use std::ffi::CStr;
@@ -30,26 +30,25 @@ impl Export {
     }
 
     pub fn named(name: &CStr) -> Option<&'static Self> {
-        EXPORTS.iter().copied().find(|export| export.name == name)
+        EXPORTS.iter().flat_map(|versions| *versions).copied().find(|export| export.name == name)
     }
 }
 
 macro_rules! export {
-    ($($call:ident: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$($suffix:literal)*]))*;)*) => {
-        static EXPORTS: &[&Export] = &[$($($({
+    ($($call:ident $(= $name:literal)?: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$($suffix:literal)*]))*;)*) => {
+        static EXPORTS: &[&[&Export]] = &[$(export!(@versions $call name_of!($call $($name)?), $($($suffix)*)*),)*];
+    };
+    (@versions $call:ident $name:expr, $($suffix:literal)*) => {
+        &[$({
             #[unsafe(naked)]
-            #[unsafe(export_name = concat!("cu", stringify!($call), $suffix))]
+            #[unsafe(export_name = concat!($name, $suffix))]
             extern "C" fn symbol() {
                 naked_asm!(stub!("0"), binding = sym EXPORT, enter = sym enter)
             }
-            static EXPORT: Export = Export::new(
-                Call::$call,
-                concat!("cu", stringify!($call), $suffix, "\0"),
-                $suffix,
-                symbol,
-            );
+            static EXPORT: Export =
+                Export::new(Call::$call, concat!($name, $suffix, "\0"), $suffix, symbol);
             &EXPORT
-        },)*)*)*];
+        },)*]
     };
 }
 

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{ptr, slice};
 
+use crate::abi::rank::is_nccl_kernel;
 use crate::abi::record::{Flags, Op};
 use crate::abi::{Call, Code};
 use crate::call::Passage;
@@ -126,6 +127,9 @@ pub fn name_of(passage: &Passage, function: u64) -> u32 {
 }
 
 fn store(passage: &Passage, name: &CStr) -> u32 {
+    if is_nccl_kernel(name.to_bytes()) {
+        passage.slots.process.has_nccl_kernels.store(1, Relaxed);
+    }
     let text = name.to_bytes().iter().copied().take(LONGEST_NAME);
     passage.slots.process.sites.arena.add_text(text).unwrap_or(0)
 }

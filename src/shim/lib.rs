@@ -37,6 +37,7 @@ mod local;
 mod lookup;
 mod marks;
 mod native;
+mod nccl;
 mod objects;
 mod polling;
 mod python;

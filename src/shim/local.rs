@@ -28,6 +28,8 @@ pub struct Local {
     pub poll_noted_ns: Cell<u64>,
     pub context: Cell<u64>,
     pub threshold_ns: Cell<u64>,
+    /// How many of NCCL's groups it has open.
+    pub group_depth: Cell<u32>,
     last_ns: Cell<u64>,
     reading: Cell<Reading>,
 }

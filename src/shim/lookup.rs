@@ -73,8 +73,10 @@ impl Export {
     #[cold]
     pub fn resolve(&self, caller: usize) -> Option<Binding> {
         // After a tail call, the caller is not the library that was linked to the driver.
+        let is_nccl = self.name.to_bytes().starts_with(b"nccl");
+        let library = if is_nccl { c"libnccl.so.2" } else { c"libcuda.so.1" };
         let address = sys::keeping_errno(|| {
-            self.hidden_from(caller).or_else(|| self.find_in(c"libcuda.so.1".as_ptr()))
+            self.hidden_from(caller).or_else(|| self.find_in(library.as_ptr()))
         });
         let binding = self.binding().at(address?);
         self.bound.store(binding.0, Relaxed);
@@ -90,7 +92,8 @@ pub unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize
     // Sanitizers look up `strlen` before it can be called, so the first letters are tried first.
     // SAFETY: `name` is a C string, which is read no further than its end.
     let export = unsafe {
-        let likely = *name as u8 == b'c' && *name.add(1) as u8 == b'u';
+        let begins = |first, second| *name as u8 == first && *name.add(1) as u8 == second;
+        let likely = begins(b'c', b'u') || begins(b'n', b'c');
         likely.then(|| Export::named(CStr::from_ptr(name))).flatten()
     };
     let Some(export) = export else { return pass_on };

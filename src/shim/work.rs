@@ -6,7 +6,7 @@ use crate::abi::record::{Flags, Op, OpRef};
 use crate::abi::{Call, Role};
 use crate::call::Passage;
 use crate::sites::Depth;
-use crate::{callback, captures, copies, end_events, kernels, marks};
+use crate::{callback, captures, copies, end_events, kernels, marks, nccl};
 
 /// What the shim must know of a call before it is made, beyond its operation.
 pub struct Plan {
@@ -90,6 +90,9 @@ pub fn run(passage: &mut Passage) {
         stream.next_mark_ns.fetch_min(op.queued_ns, Relaxed);
     } else if plan.completes && is_alone {
         stream.complete(position);
+    }
+    if call == Call::GraphLaunch && passage.succeeded() {
+        nccl::on_graph_launch(passage);
     }
     stream.end_queueing();
 }

@@ -41,6 +41,23 @@ impl EventKind {
     pub const CALLBACK: Self = Self(2);
     /// Work that became a node of a graph. `extra` is the capture's id, or else the graph.
     pub const GRAPH_NODE: Self = Self(3);
+    /// A call of NCCL that is about to be made, or a launch of a graph that may hold such calls.
+    ///
+    /// `object` is the communicator, and `context` a capture's id. A transfer has its count in
+    /// `extra`, its root or peer in `code`, and its type and reduction in the bytes of `name`. A
+    /// creation has the hash of the unique id in `extra`, the rank in `code` and the size in
+    /// `name`. A split has its colour in `extra`, and a shrink the hash of the ranks that leave.
+    pub const NCCL: Self = Self(4);
+    /// The creation that the thread began last has given the communicator in `object`.
+    pub const NCCL_CREATED: Self = Self(5);
+    /// NCCL has said that the communicator's rank is `code`, and its size `name`.
+    pub const NCCL_MEMBER: Self = Self(6);
+    /// The thread's last call of NCCL has failed.
+    pub const NCCL_FAILED: Self = Self(7);
+
+    pub fn is_nccl(self) -> bool {
+        (Self::NCCL.0..=Self::NCCL_FAILED.0).contains(&self.0)
+    }
 }
 
 /// Facts about a call, or about the operation that it queued.
@@ -63,6 +80,8 @@ impl Flags {
     pub const CAPTURED: Self = Self(64);
     /// The call is one that can wait for the GPU, and is counted at its site.
     pub const SYNCHRONIZES: Self = Self(128);
+    /// A call of NCCL within a group, which does nothing before the group ends.
+    pub const GROUPED: Self = Self(256);
 
     #[inline]
     pub fn has(self, flag: Self) -> bool {

@@ -96,6 +96,8 @@ pub struct Process {
     /// `CUDA_DEVICE_MAX_CONNECTIONS` and `CUDA_LAUNCH_BLOCKING`, as `cuInit` found them.
     pub connections: AtomicU32,
     pub launches_block: AtomicU32,
+    /// Non-zero once one of NCCL's kernels has been met.
+    pub has_nccl_kernels: AtomicU32,
     /// When it first gave the GPU work, or zero.
     pub first_work_ns: AtomicU64,
     /// Calls on threads that found no slot, and callbacks that could not be wrapped.

@@ -19,6 +19,8 @@ pub struct Thread {
     pub polling: Activity,
     pub last_poll_ns: AtomicU64,
     pub callback: Activity,
+    /// The call of NCCL within which `call` is made.
+    pub nccl: Activity,
     /// Zero while the slot is free.
     pub tid: AtomicU32,
     pub pthread: AtomicU64,

@@ -25,6 +25,8 @@ struct Nodes {
     /// The call, its site, the text of the kernel's name, and a callback's function.
     distinct: Vec<(Call, u32, u32, u64)>,
     is_partial: bool,
+    /// The transfers of NCCL, in order.
+    transfers: Vec<CallEvent>,
 }
 
 impl Nodes {
@@ -38,6 +40,7 @@ impl Nodes {
     fn join(&mut self, other: &Self) {
         other.distinct.iter().for_each(|&node| self.add(node));
         self.is_partial |= other.is_partial;
+        self.transfers.extend(&other.transfers);
     }
 }
 
@@ -52,6 +55,20 @@ impl Graphs {
             true => {}
             false => self.edit(event.extra, |nodes| nodes.add(node)),
         }
+    }
+
+    pub fn add_transfer(&mut self, event: &CallEvent) {
+        self.capturing.entry(event.context).or_default().transfers.push(*event);
+    }
+
+    /// The transfers that each launch of a graph makes.
+    pub fn transfers(&self, graph: u64) -> &[CallEvent] {
+        self.built.get(&graph).map_or(&[], |nodes| &nodes.transfers)
+    }
+
+    /// Whether a graph that has not been destroyed holds a transfer of this communicator.
+    pub fn holds(&self, communicator: u64) -> bool {
+        self.built.values().flat_map(|it| &it.transfers).any(|it| it.object == communicator)
     }
 
     /// Follows a call that ended a capture, or that made, changed or destroyed a graph.

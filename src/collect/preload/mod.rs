@@ -4,6 +4,7 @@
 mod archive;
 mod area;
 mod captures;
+mod communicators;
 mod graphs;
 mod hangs;
 mod history;
@@ -80,6 +81,7 @@ pub struct Collector {
     snapshots: Snapshots,
     pub started_ns: u64,
     last_tick_ns: u64,
+    has_lost_rank: bool,
 }
 
 impl Collector {
@@ -99,6 +101,7 @@ impl Collector {
             snapshots: Snapshots::default(),
             started_ns: now_ns,
             last_tick_ns: now_ns,
+            has_lost_rank: false,
         })
     }
 
@@ -135,6 +138,7 @@ impl Collector {
             self.trackers.push(Tracker::new(pid, area, self.settings, now_ns));
         }
         self.trackers.iter_mut().for_each(|tracker| tracker.tick(tick, &self.helpers));
+        self.note_first_to_end();
         let is_recorded = |pid| self.record.has_area_for(pid);
         self.family.tick(&self.helpers, !self.snapshots.is_closed, is_recorded);
         self.helpers.tend();
@@ -143,6 +147,16 @@ impl Collector {
         let is_done = |tracker: &mut Tracker| tracker.is_done() && !self.snapshots.is_taking();
         self.trackers.extract_if(.., is_done).for_each(|it| self.archive.add(it.into_process()));
         has_changed
+    }
+
+    /// A launcher ends all ranks once one has ended, so only the first has ended of itself.
+    fn note_first_to_end(&mut self) {
+        let is_rank = |it: &&mut Tracker| !it.is_running() && it.uses_nccl();
+        let mut ended: Vec<_> = self.trackers.iter_mut().filter(is_rank).collect();
+        if !ended.is_empty() && !std::mem::replace(&mut self.has_lost_rank, true) {
+            let is_first = ended.len() == 1 && !self.snapshots.standstills.is_ending;
+            ended[0].communicators.ended_first = is_first;
+        }
     }
 
     /// Begins to take a snapshot for [`Self::take_dump`].
@@ -189,7 +203,8 @@ impl Collector {
 
     /// The snapshots alone, which is all that a stall's finding rests on.
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
-        self.snapshots.taken.iter().chain(self.snapshots.standstills.snapshots())
+        let Snapshots { taken, standstills, glance, .. } = &self.snapshots;
+ taken.iter().chain(standstills.snapshots()).chain(glance)
     }
 
     /// All the evidence so far.
@@ -198,6 +213,7 @@ impl Collector {
         let running = self.trackers.iter_mut().map(Tracker::evidence);
         Job {
             limits: self.settings.limits,
+            id: super::job_id(),
             processes: self.archive.processes().cloned().chain(running).collect(),
             snapshots,
             dumps: Vec::new(),

@@ -21,6 +21,10 @@ const MOST_OTHER_PROCESSES: usize = 512;
 pub struct Snapshots {
     pub taken: Vec<Snapshot>,
     pub standstills: Standstills,
+    /// The ranks as they were when they had last been idle for half the timeout. It makes no
+    /// finding, but shows `explain` a late rank that is killed as soon as another host gives up.
+    pub glance: Option<Snapshot>,
+    has_glanced: bool,
     pub wants_dump: bool,
     pub dump: Option<Snapshot>,
     /// No stall ends any more, and no snapshot is begun.
@@ -35,6 +39,7 @@ enum Purpose {
     Stall,
     Dump,
     Standstill,
+    Glance,
 }
 
 struct Taking {
@@ -124,6 +129,8 @@ impl Collector {
                 self.begin_snapshot(tick.now_ns, Purpose::Stall);
             } else if self.snapshots.standstills.begin(self.settings) {
                 self.begin_snapshot(tick.now_ns, Purpose::Standstill);
+            } else if self.is_glance_due() {
+                self.begin_snapshot(tick.now_ns, Purpose::Glance);
             }
         }
         self.finish_snapshot(tick) | self.note_lost_callbacks() | has_changed
@@ -139,6 +146,12 @@ impl Collector {
             || (running().next().is_some() && running().all(Tracker::is_stopped));
         let has_worked = self.trackers.iter_mut().fold(false, |any, it| it.has_worked() | any);
         self.snapshots.standstills.tick(tick, Activity { has_worked, is_excused })
+    }
+
+    fn is_glance_due(&mut self) -> bool {
+        let is_idle = self.snapshots.standstills.idle() >= self.settings.limits.hang / 2;
+        let is_due = is_idle && self.trackers.iter().any(|it| it.uses_nccl() || it.process.rank.is_some());
+        !std::mem::replace(&mut self.snapshots.has_glanced, is_due) && is_due
     }
 
     fn follow_stalls(&mut self) -> bool {
@@ -228,7 +241,7 @@ impl Collector {
         let Some(Taking { draft, purpose, .. }) = self.snapshots.taking.take_if(is_ready) else {
             return false;
         };
-        let snapshot = draft.finish(|state, survey| {
+        let mut snapshot = draft.finish(|state, survey| {
             let Some(tracker) = self.trackers.iter_mut().find(|it| it.is_pictured_in(state)) else {
                 return Vec::new();
             };
@@ -245,7 +258,18 @@ impl Collector {
             }
             tracker.complete(state)
         });
+        let trackers = self.trackers.iter_mut().filter(|it| !it.is_running() && it.uses_nccl());
+        let ended: Vec<_> = trackers.map(Tracker::evidence).collect();
+        for process in self.archive.processes().chain(&ended).filter(|it| it.nccl.is_in_use()) {
+            if purpose == Purpose::Stall && snapshot.processes.iter().all(|it| it.pid != process.pid) {
+                snapshot.processes.push(process.last_state());
+            }
+        }
         match purpose {
+            Purpose::Glance => {
+                snapshot.processes.iter_mut().for_each(|state| state.stalls.clear());
+                self.snapshots.glance = Some(snapshot);
+            }
             Purpose::Dump => self.snapshots.dump = Some(snapshot),
             Purpose::Stall => self.snapshots.add(snapshot),
             Purpose::Standstill => {

@@ -41,6 +41,11 @@ impl Standstills {
         self.ended.iter().chain(&self.current)
     }
 
+    /// For how long the job has been idle.
+    pub fn idle(&self) -> Duration {
+        self.idle
+    }
+
     /// Says whether a standstill has ended.
     pub fn tick(&mut self, tick: Tick, activity: Activity) -> bool {
         if activity.has_worked {

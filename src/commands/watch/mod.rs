@@ -252,7 +252,9 @@ impl Session<'_> {
         }
         gate.judge(&job, &mut seen, &mut findings, ending.is_some());
         let driver = job.processes.iter().find_map(|process| process.driver.clone());
-        seen.evidence = (!findings.is_empty()).then(|| Box::new(worth_saving(job)));
+        // The reports of other hosts may make a finding of a rank that has none by itself.
+        let has_ranks = job.processes.iter().any(|it| it.rank.is_some() || it.nccl.is_in_use());
+        seen.evidence = (has_ranks || !findings.is_empty()).then(|| Box::new(worth_saving(job)));
 
         let settings = WatchSettings {
             program: args.program.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -308,6 +310,8 @@ fn worth_saving(mut job: Job) -> Job {
             || !process.contexts.is_empty()
             || job.dumps.iter().any(|dump| dump.pid == process.pid)
             || !process.loads.is_empty()
+            || !process.nccl.is_unused()
+            || process.rank.is_some()
             || process.losses != Default::default()
     });
     job

@@ -8,6 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::area::Area;
+use super::communicators::Communicators;
 use super::graphs::Graphs;
 use super::hangs::{self, Calm};
 use super::history::History;
@@ -22,7 +23,7 @@ use crate::abi::record::{CallEvent, EventKind, Flags, Stream, Tally, Thread};
 use crate::abi::{Call, Code, Role};
 use crate::collect::helpers::{Helpers, Pending};
 use crate::evidence::{
-    CallSpan, Ending, Facts, HostMemory, Process, Times, Totals, Wait, WaitKind,
+    CallSpan, Ending, Facts, HostMemory, Process, Times, Totals, Wait, WaitId, WaitKind,
 };
 use crate::inspect::{self, Answer, Question};
 
@@ -33,6 +34,7 @@ pub struct Tracker {
     /// What it is in the middle of, or was when it ended.
     pub waits: Vec<Wait>,
     pub streams: StreamFollower,
+    pub communicators: Communicators,
     /// Whether the process has become another program, which leaves its area as it was.
     pub was_replaced: bool,
     settings: Settings,
@@ -53,6 +55,8 @@ pub struct Tracker {
     /// Events that the queue had dropped at the last look.
     dropped: u64,
     lost_callback: Option<Wait>,
+    /// The waits in the last snapshot that had a stall.
+    described: Vec<WaitId>,
     names: BTreeMap<u32, String>,
     /// The threads whose Python names have been asked for, and the answers that have not come.
     named: HashSet<u32>,
@@ -74,6 +78,7 @@ impl Tracker {
             process,
             waits: Vec::new(),
             streams: StreamFollower::default(),
+            communicators: Communicators::default(),
             was_replaced: false,
             settings,
             area,
@@ -90,6 +95,7 @@ impl Tracker {
             lines: LineCollector::new(settings.warm_ns, now_ns),
             dropped: 0,
             lost_callback: None,
+            described: Vec::new(),
             names: BTreeMap::new(),
             named: HashSet::new(),
             name_answers: Vec::new(),
@@ -99,6 +105,10 @@ impl Tracker {
 
     pub fn is_running(&self) -> bool {
         !self.is_over
+    }
+
+    pub fn uses_nccl(&self) -> bool {
+        self.communicators.is_in_use()
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -193,7 +203,9 @@ impl Tracker {
         let (limits, was_killed) = (self.settings.limits, matches!(ending, Ending::Killed(_)));
         for wait in self.waits.clone().into_iter().filter(|wait| wait.kind <= WaitKind::Polling) {
             let is_slow = wait.span.time >= limits.threshold;
-            if is_slow && wait.kind == WaitKind::Call && !self.is_overdue(&wait) {
+            // A call that a snapshot has caught is explained there.
+            let is_explained = self.is_overdue(&wait) || self.described.contains(&wait.id());
+            if is_slow && wait.kind == WaitKind::Call && wait.span.call.role() != Role::Nccl && !is_explained {
                 self.history.slow(wait.clone(), &mut self.process);
             }
             if is_slow || was_killed {
@@ -232,6 +244,11 @@ impl Tracker {
                 .read()
                 .and_then(unreturned)
                 .filter(|it| polling.is_none() || it.time >= gap);
+            // NCCL's call is the wait, unless it has spent most of its time in one of the driver.
+            let call = match thread.nccl.read().and_then(unreturned) {
+                Some(outer) => call.filter(|inner| inner.time > outer.time / 2).or(Some(outer)),
+                None => call,
+            };
             let callback = thread.callback.read().and_then(unreturned);
             let spans = [
                 (WaitKind::Call, call),
@@ -281,10 +298,15 @@ impl Tracker {
         events.iter().for_each(|event| self.hear(event, dropped == 0));
         if std::mem::replace(&mut self.dropped, dropped) != dropped {
             self.graphs.forget();
+            self.communicators.on_loss(self.area.queue.dropped_failures() > 0);
         }
     }
 
     fn hear(&mut self, event: &CallEvent, is_whole: bool) {
+        if event.kind.is_nccl() {
+            let new_site = self.communicators.hear(event, &mut self.graphs);
+            return self.history.new_sites.extend(new_site);
+        }
         let Some(call) = self.span(event, event.ended_ns) else { return };
         match event.kind {
             EventKind::GRAPH_NODE => return self.graphs.add_node(call.call, event),
@@ -436,6 +458,7 @@ impl Tracker {
             }
         }
         self.process.totals = totals;
+        self.process.nccl = self.communicators.evidence(&self.area, &self.graphs);
         self.lines.count(&self.area, &mut self.process);
         if self.settings.keeps_timeline {
             let recent =

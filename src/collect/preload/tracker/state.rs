@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Tracker;
 use crate::abi::record::{self, CallEvent, EventKind, Registers};
-use crate::abi::{Call, Code};
+use crate::abi::{Call, Code, Role};
 use crate::collect::helpers::Helpers;
-use crate::evidence::{CallRun, ProcessState, StackId, Stall, Thread, WaitKind, Work};
+use crate::evidence::{CallRun, Nccl, ProcessState, StackId, Stall, Thread, WaitKind, Work};
 use crate::inspect::KnownThread;
 use crate::system::procfs::Stat;
 
@@ -20,7 +20,9 @@ impl Tracker {
     }
 
     pub(super) fn work(&self, now_ns: u64) -> Work {
-        let awaited: Vec<_> = self.waits.iter().filter_map(|wait| wait.span.op).collect();
+        let transfers = self.communicators.unfinished(&self.area, &self.waits);
+        let awaited = self.waits.iter().map(|wait| wait.span.op);
+        let awaited: Vec<_> = awaited.chain(transfers.iter().map(|it| it.op)).flatten().collect();
         self.streams.work(
             &self.area,
             &self.graphs,
@@ -38,8 +40,10 @@ impl Tracker {
     pub(super) fn known_threads(&self) -> Vec<KnownThread> {
         let known = |(tid, thread): (u32, &record::Thread)| {
             let Registers { pc, sp, fp } = thread.caller.read();
-            let is_in_call =
-                self.waits.iter().any(|it| it.kind == WaitKind::Call && it.span.tid == tid);
+            // NCCL's own driver calls have overwritten the registers of the call to it.
+            let is_in_call = self.waits.iter().any(|it| {
+                it.kind == WaitKind::Call && it.span.tid == tid && it.span.call.role() != Role::Nccl
+            });
             KnownThread {
                 tid,
                 pthread: thread.pthread.load(Relaxed),
@@ -77,8 +81,15 @@ impl Tracker {
                 .collect(),
             threads: self.live_threads().map(thread).collect(),
             work: self.work(now_ns),
+            nccl: Nccl {
+                unfinished: self.communicators.unfinished(&self.area, &self.waits),
+                ..self.communicators.evidence(&self.area, &self.graphs).abridged()
+            },
             ..self.bare_state(now_ns)
         };
+        if !state.stalls.is_empty() {
+            self.described = self.waits.iter().map(|wait| wait.id()).collect();
+        }
         self.history.new_sites.extend(sites_of(&state));
         self.attend(helpers);
         (state, self.known_threads())
@@ -105,7 +116,7 @@ impl Tracker {
         for thread in state.threads.iter_mut().filter(|thread| !thread.is_polling) {
             let Some(id) = thread.call.as_ref().map(|call| call.id()) else { continue };
             let is_still_in = |(tid, slot): (u32, &record::Thread)| {
-                (tid, slot.call.since_ns()) == (id.0, Some(id.1))
+                tid == id.0 && [&slot.call, &slot.nccl].iter().any(|it| it.since_ns() == Some(id.1))
             };
             if !self.live_threads().any(is_still_in) {
                 moved.push(thread.tid);
@@ -130,7 +141,7 @@ fn sites_of(state: &ProcessState) -> Vec<StackId> {
     let spans = state.threads.iter().flat_map(|thread| thread.call.iter().chain(&thread.callback));
     let spans = spans.chain(state.stalls.iter().map(|stall| &stall.wait.span));
     let mut sites: Vec<_> =
-        spans.filter_map(|span| span.stack).chain(state.work.stack_ids()).collect();
+        spans.filter_map(|span| span.stack).chain(state.work.stack_ids()).chain(state.nccl.stack_ids()).collect();
     sites.sort_unstable();
     sites.dedup();
     sites

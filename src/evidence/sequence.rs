@@ -1,0 +1,122 @@
+//! The collectives that one rank has entered in one communicator, in order.
+//!
+//! They are kept in packed blocks, each with a digest, so that ranks are compared without unpacking.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use miniz_oxide::{deflate, inflate};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{StackId, digest, is_default};
+use crate::abi::Call;
+
+/// How many collectives a block has.
+pub const BLOCK: usize = 2048;
+/// The first and the last blocks keep their collectives. Those between keep only their digest.
+const FIRST_BLOCKS: usize = 32;
+const LAST_BLOCKS: usize = 96;
+const PACKED_BYTES: usize = 19;
+const QUICK_COMPRESSION: u8 = 2;
+/// A collective is packed as its index here, so the list may only grow at its end.
+const COLLECTIVES: [Call; 8] = [
+    Call::NcclAllGather,
+    Call::NcclAllReduce,
+    Call::NcclAlltoAll,
+    Call::NcclBroadcast,
+    Call::NcclGather,
+    Call::NcclReduce,
+    Call::NcclReduceScatter,
+    Call::NcclScatter,
+];
+
+/// What the ranks of a collective must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Terms {
+    pub call: Call,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub count: u64,
+    /// An `ncclDataType_t`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data_type: u8,
+    /// An `ncclRedOp_t`. All that a program has made itself count as 5.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reduction: u8,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub root: u32,
+}
+
+/// A collective, and where it was called or captured.
+pub type Collective = (Terms, Option<StackId>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Sequence {
+    pub length: u64,
+    /// The last may not be full.
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Block {
+    /// Of the terms alone.
+    pub digest: u64,
+    /// Base64 of deflate of 19 bytes for each collective.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packed: Option<String>,
+}
+
+impl Sequence {
+    /// Adds a block to a sequence whose blocks are all full.
+    pub fn push(&mut self, collectives: &[Collective]) {
+        self.length += collectives.len() as u64;
+        self.blocks.extend((!collectives.is_empty()).then(|| Block::of(collectives)));
+        if let Some(old) = self.blocks.iter_mut().skip(FIRST_BLOCKS).rev().nth(LAST_BLOCKS) {
+            old.packed = None;
+        }
+    }
+
+    /// Keeps the collectives of the last two blocks only.
+    pub fn abridge(&mut self) {
+        self.blocks.iter_mut().rev().skip(2).for_each(|block| block.packed = None);
+    }
+
+    /// The collective at a position, from zero, if it is still kept.
+    pub fn get(&self, position: u64) -> Option<Collective> {
+        let (block, index) = (position as usize / BLOCK, position as usize % BLOCK);
+        self.blocks.get(block)?.unpack()?.get(index).copied()
+    }
+}
+
+impl Block {
+    fn of(collectives: &[Collective]) -> Self {
+        let (mut bytes, mut hash) = (Vec::with_capacity(collectives.len() * PACKED_BYTES), 0);
+        for (terms, stack) in collectives {
+            let kind = COLLECTIVES.iter().position(|&call| call == terms.call).unwrap_or(0xff);
+            let small = [kind as u8, terms.data_type, terms.reduction];
+            bytes.extend(small);
+            bytes.extend(terms.count.to_le_bytes());
+            bytes.extend(terms.root.to_le_bytes());
+            bytes.extend(stack.unwrap_or(0).to_le_bytes());
+            let small = u64::from(u32::from_le_bytes([small[0], small[1], small[2], 0]));
+            hash = digest([hash, terms.count, small << 32 | u64::from(terms.root)]);
+        }
+        let packed = BASE64.encode(deflate::compress_to_vec(&bytes, QUICK_COMPRESSION));
+        Self { digest: hash, packed: Some(packed) }
+    }
+
+    /// None if the collectives are no longer kept, or are damaged.
+    pub fn unpack(&self) -> Option<Vec<Collective>> {
+        let packed = BASE64.decode(self.packed.as_ref()?).ok()?;
+        let bytes = inflate::decompress_to_vec_with_limit(&packed, BLOCK * PACKED_BYTES).ok()?;
+        let collective = |bytes: &[u8]| {
+            let (&[kind, data_type, reduction], rest) = bytes.split_first_chunk()?;
+            let (&count, rest) = rest.split_first_chunk()?;
+            let (&root, rest) = rest.split_first_chunk()?;
+            let (call, stack) = (*COLLECTIVES.get(usize::from(kind))?, u32::from_le_bytes(*rest.first_chunk()?));
+            let (count, root) = (u64::from_le_bytes(count), u32::from_le_bytes(root));
+            Some((Terms { call, count, data_type, reduction, root }, (stack != 0).then_some(stack)))
+        };
+        bytes.chunks(PACKED_BYTES).map(collective).collect()
+    }
+}
