@@ -23,7 +23,7 @@ ADDED = {
     "hazards": "finalizer-free",
     "info": "",
     "latch": "--threshold 4",
-    "soak": "--threshold 5 --duration 1",
+    "soak": "--threshold 5",
     "watch": "",
 }
 

@@ -80,8 +80,8 @@ pub fn of(command: &str) -> Notes {
         "watch" => Notes {
             description: &[
                 "The report goes to standard error. Its verdict is about the program's use of \
-                 CUDA, whatever the program's own status. It cannot attach to a program that is \
-                 already running.",
+                 CUDA, whatever the program's own status. For a program that is already running, \
+                 use attach.",
                 DURATIONS,
             ],
             examples: &[
