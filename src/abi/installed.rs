@@ -1,6 +1,7 @@
 //! Whose code a file is, going by where it lies.
 
-const INSTALLED_UNDER: [&str; 10] = [
+const INSTALLED_UNDER: [&str; 11] = [
+    "/usr/bin/",
     "/usr/lib",
     "/usr/include/",
     "/usr/local/lib",

@@ -1,6 +1,7 @@
 //! From evidence to findings. Everything here is pure: no I/O, and no clock.
 
 mod advice;
+pub mod attached;
 pub mod compare;
 mod draft;
 mod dump;
@@ -28,6 +29,6 @@ pub fn findings(job: &Job) -> Vec<Finding> {
     let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
     let mut findings =
         draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
-    findings.extend(gaps::findings(job));
+    findings.extend(gaps::findings(job).chain(job.snapshots.iter().flat_map(attached::gaps)));
     findings.into_iter().map(lines::name_test).collect()
 }

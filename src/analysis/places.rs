@@ -131,6 +131,12 @@ pub fn is_busy(thread: &Thread) -> bool {
         && (thread.call.is_none() || thread.has_moved())
 }
 
+/// Whether a process works, or its own code has gone from one place to another.
+pub fn is_moving(state: &ProcessState) -> bool {
+    let is_own = |thread: &Thread| state.stacks.frames(thread.stack).any(Frame::is_users);
+    state.threads.iter().any(|thread| is_busy(thread) || (thread.has_moved() && is_own(thread)))
+}
+
 /// The thread that stands for a process: the first, unless another says more.
 fn chief_thread(state: &ProcessState) -> Option<&Thread> {
     state.threads.iter().min_by_key(|thread| {

@@ -1,5 +1,6 @@
 //! The command line. The help, the man pages and the completions all come from these definitions.
 
+pub mod attach;
 pub mod calls;
 pub mod check;
 pub mod common;
@@ -64,6 +65,8 @@ pub enum Command {
     Hazards(hazards::HazardsArgs),
     /// Run your own program, and explain its stalls and hangs down to the line
     Watch(watch::WatchArgs),
+    /// Explain a job that is already running, and leave it running
+    Attach(attach::AttachArgs),
     /// Name the kernel and the line in a GPU core dump, with no GPU or toolkit
     Explain(explain::ExplainArgs),
     /// Show the driver, the devices and the variables that affect them
@@ -117,7 +120,7 @@ pub fn definition() -> clap::Command {
 fn useless_globals(command: &str) -> &'static [&'static str] {
     match command {
         "watch" => &["json"],
-        "explain" | "report" | "compare" | "faults" => &["simulate", "simulate_gpus"],
+        "attach" | "explain" | "report" | "compare" | "faults" => &["simulate", "simulate_gpus"],
         "schema" | "completions" | "man" => &["json", "simulate", "simulate_gpus"],
         _ => &[],
     }

@@ -80,8 +80,8 @@ pub fn of(command: &str) -> Notes {
         "watch" => Notes {
             description: &[
                 "The report goes to standard error. Its verdict is about the program's use of \
-                 CUDA, whatever the program's own status. It cannot attach to a program that is \
-                 already running.",
+                 CUDA, whatever the program's own status. For a program that is already running, \
+                 use attach.",
                 DURATIONS,
             ],
             examples: &[
@@ -97,6 +97,26 @@ pub fn of(command: &str) -> Notes {
                 ("125", "watch itself failed"),
                 ("126", "the program cannot be run"),
                 ("127", "the program was not found"),
+            ],
+        },
+        "attach" => Notes {
+            description: &[
+                "It takes a few samples of every thread, and tells those that are stuck from those \
+                 that move. The job needs no preparation. If it runs under watch, that record is \
+                 read too.",
+                DURATIONS,
+            ],
+            examples: &[
+                "gpu-streamdiag attach",
+                "gpu-streamdiag attach 4711 --gpu",
+                "gpu-streamdiag attach --hang-timeout 30 -o stuck-%h.json",
+            ],
+            statuses: &[
+                ("0", "the job is moving or idle, or its wait is not known to be a hang"),
+                ("1", "a deadlock or a hang was found"),
+                ("2", "a bad PID, other bad arguments, or a file that cannot be written"),
+                ("3", "no process was found, or something could not be read"),
+                STOPPED,
             ],
         },
         "explain" => Notes {

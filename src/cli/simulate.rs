@@ -78,7 +78,7 @@ impl SimulateArgs {
     /// For a command that uses no driver.
     pub fn refuse(&self, command: &str) -> anyhow::Result<()> {
         if self.simulate.is_some() || self.simulate_gpus.is_some() {
-            bail!("{command} reads saved results and uses no driver, so leave --simulate out");
+            bail!("{command} uses no driver, so leave --simulate out");
         }
         Ok(())
     }

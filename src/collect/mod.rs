@@ -1,5 +1,6 @@
 //! Collectors. They fill in evidence, and judge nothing.
 
+pub mod attach;
 pub mod dumps;
 mod family;
 mod helpers;

@@ -2,20 +2,23 @@
 
 use std::collections::HashMap;
 use std::task::Poll;
+use std::time::Duration;
 
 use super::helpers::{Helpers, Pending};
 use crate::evidence::{Frame, Origin, ProcessState, Snapshot, StackId, Thread};
 use crate::inspect::{Answer, KnownThread, Question, Survey, ThreadView};
-use crate::system::procfs::Stat;
+use crate::system::procfs::{self, Stat};
 
 /// Stacks that are read from outside have ids from here on, above those of the shim's call sites.
 const FIRST_STACK: StackId = 1 << 20;
+const TIME_PER_THREAD: Duration = Duration::from_millis(25);
 const NO_ANSWER: &str = "no stack: the process could not be read in time";
 
 #[derive(Default)]
 pub struct Draft {
     pub snapshot: Snapshot,
     readings: Vec<Reading>,
+    most_threads: u32,
 }
 
 enum Reading {
@@ -26,9 +29,20 @@ enum Reading {
 impl Draft {
     /// Adds a process, with all that is known of it without reading it.
     pub fn add(&mut self, mut state: ProcessState, known: Vec<KnownThread>, helpers: &Helpers) {
+        self.most_threads = self.most_threads.max(procfs::threads(state.pid).len() as u32);
         state.is_stopped = Stat::of(state.pid).is_some_and(|stat| stat.is_stopped);
         self.readings.push(Reading::Pending(helpers.ask(state.pid, Question::Threads(known))));
         self.snapshot.processes.push(state);
+    }
+
+    pub fn add_unread(&mut self, state: ProcessState) {
+        self.readings.push(Reading::Done(None));
+        self.snapshot.processes.push(state);
+    }
+
+    /// How much longer than usual an answer may take.
+    pub fn allowance(&self) -> Duration {
+        TIME_PER_THREAD * self.most_threads
     }
 
     /// Takes the answers that have come, and says how many are still missing.

@@ -1,5 +1,6 @@
 //! The commands. Each turns its arguments into jobs, and the observations into a report.
 
+mod attach;
 mod calls;
 mod check;
 mod compare;
@@ -29,6 +30,7 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Hazards(args) => hazards::run(&args, &global),
         Command::Watch(args) => watch::run(&args, &global),
         Command::Explain(args) => explain::run(&args, &global),
+        Command::Attach(args) => attach::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),
         Command::Report(args) => report::run(&args, &global),
         Command::Compare(args) => compare::run(&args, &global),

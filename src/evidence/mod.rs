@@ -4,6 +4,7 @@
 //! recorded on a GPU can be explained again anywhere. An instant (`_ns`) is on the clock of its own
 //! host, and is compared only with others of the same process.
 
+mod attached;
 mod calls;
 mod dump;
 mod history;
@@ -20,6 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::abi::Call;
+pub use attached::*;
 pub use calls::{CallSpan, HostMemory, Times};
 pub use dump::*;
 pub use history::*;

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Blocker, CallSpan, Ending, Motion, StackId, Stacks, Standstill, Usage, Work, is_default,
+    Attached, Blocker, CallSpan, Ending, Look, Motion, StackId, Stacks, Standstill, Usage, Work,
+    is_default,
 };
 use crate::abi::{Call, Code};
 
@@ -20,6 +21,9 @@ pub struct Snapshot {
     /// Set if it was taken because the job had left the GPU alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standstill: Option<Standstill>,
+    /// Set if it is the last sample that `attach` took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub look: Option<Look>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +38,8 @@ pub struct ProcessState {
     /// Whether a signal or a debugger had stopped it.
     #[serde(skip_serializing_if = "is_default")]
     pub is_stopped: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attached: Option<Attached>,
     /// When the snapshot was taken.
     pub now_ns: u64,
     #[serde(skip_serializing_if = "is_default")]

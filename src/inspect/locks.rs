@@ -39,6 +39,8 @@ enum Wait {
         address: u64,
         owner: u32,
         is_shared: bool,
+        /// Whether the futex has the owner's id in it too.
+        is_signed: bool,
     },
     Join(u32),
     Child(Option<u32>),
@@ -137,6 +139,7 @@ fn mutex(memory: Memory, address: u64, value: Option<u32>) -> Option<Wait> {
         address,
         owner,
         is_shared,
+        is_signed: value != Some(2),
     })
 }
 
@@ -152,7 +155,13 @@ fn rwlock(memory: Memory, futex: u64, value: u32, is_shared: bool) -> Option<Wai
         && phase & !2 == u32::from(is_written)
         && [pad3, pad4, shared] == [0, 0, u32::from(is_shared)]
         && if is_written { (1..=TID_MASK).contains(&owner) } else { owner == 0 && readers > 0 };
-    is_sound.then_some(Wait::Lock { kind: LockKind::RwLock, address, owner, is_shared })
+    is_sound.then_some(Wait::Lock {
+        kind: LockKind::RwLock,
+        address,
+        owner,
+        is_shared,
+        is_signed: false,
+    })
 }
 
 /// A join sleeps on the thread's id in its descriptor, which the kernel clears when it ends.
@@ -187,11 +196,11 @@ impl Threads {
             Wait::Join(inner) => self.by_inner_id.get(&inner).copied().map(Blocker::Join),
             Wait::Child(None) => Some(Blocker::Child(None)),
             Wait::Child(Some(inner)) => Some(Blocker::Child(Some(self.child(inner)?))),
-            Wait::Lock { kind, address, owner, is_shared } => {
+            Wait::Lock { kind, address, owner, is_shared, is_signed } => {
                 let owner = match self.by_inner_id.get(&owner) {
                     Some(&tid) => Some(Owner::Thread { pid: self.pid, tid }),
                     // Without a live owner to vouch for the memory, the stack must.
-                    None if !is_locking(view) => None,
+                    None if !is_signed && !is_locking(view) => None,
                     None if owner == 0 => Some(Owner::Readers),
                     None if is_shared => self.owner_elsewhere(owner),
                     None => Some(self.lost_owner(owner)),
@@ -253,7 +262,13 @@ mod tests {
     #[test]
     fn only_a_whole_mutex_has_an_owner() {
         let mutex = [2, 0, 77, 1, 0, 0, 0, 0, 0, 0];
-        let held = Wait::Lock { kind: LockKind::Mutex, address: AT, owner: 77, is_shared: false };
+        let held = Wait::Lock {
+            kind: LockKind::Mutex,
+            address: AT,
+            owner: 77,
+            is_shared: false,
+            is_signed: false,
+        };
         assert_eq!(decoded(mutex, 0), Some(held));
         assert_eq!(decoded(mutex, 0x2000), None, "a timed wait ends by itself");
         for (index, word) in [(0, 0), (1, 5), (2, 0), (3, 0), (4, 8), (6, 1), (9, 1)] {

@@ -4,6 +4,7 @@
 //! replaced. So it runs only in helper processes, which the supervisor can kill.
 
 pub mod dump;
+mod environment;
 mod files;
 mod locks;
 #[cfg(target_arch = "x86_64")]
@@ -23,6 +24,7 @@ use std::io::{self, BufRead, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Blocker, Dump, Frame, Usage};
+pub use environment::Environment;
 use files::Files;
 pub use files::ModuleFile;
 use runtimes::Runtimes;
@@ -45,6 +47,8 @@ pub struct Request {
 pub enum Question {
     /// What the process is, and what it has mapped.
     Survey,
+    /// The same, and its rank.
+    Environment,
     /// The names that Python has for these threads.
     Names(Vec<KnownThread>),
     /// The frames at these addresses. The process may be gone by now.
@@ -58,6 +62,7 @@ pub enum Question {
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Survey(Survey),
+    Environment(Survey, Environment),
     Names(Vec<(u32, String)>),
     /// For each address of each file, innermost first.
     Symbols(Vec<Vec<Vec<Frame>>>),
@@ -79,6 +84,8 @@ pub struct Survey {
     pub command: String,
     /// Whether its mappings could be read. If not, the rest says nothing.
     pub is_readable: bool,
+    /// Whether its memory may not be read.
+    pub is_forbidden: bool,
     pub has_driver: bool,
     /// Whether the driver has started its threads, which it does in `cuInit`.
     pub has_started_driver: bool,
@@ -128,6 +135,10 @@ impl Inspector {
             Question::Survey => Answer::Survey(Space::of(pid).survey()),
             Question::Dump(path) => {
                 Answer::Dump(dump::open(path.as_ref()).map_err(|it| it.to_string()))
+            }
+            Question::Environment => {
+                let space = Space::of(pid);
+                Answer::Environment(space.survey(), environment::read(&space))
             }
             Question::Names(known) => {
                 let space = Space::of(pid);

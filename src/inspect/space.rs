@@ -85,6 +85,12 @@ impl Space {
         self.maps.iter().filter_map(file_name)
     }
 
+    /// Each mapped file, and where its first byte lies.
+    pub fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
+        let firsts = self.maps.iter().filter(|map| map.offset == 0);
+        firsts.filter_map(|map| Some((map.filename()?, map.start() as u64)))
+    }
+
     pub fn survey(&self) -> Survey {
         let command = fs::read(format!("/proc/{}/cmdline", self.task)).unwrap_or_default();
         let has_driver = self.file_names().any(|name| name.starts_with("libcuda.so"));
@@ -94,6 +100,7 @@ impl Space {
         Survey {
             command: String::from_utf8_lossy(&command).trim_end_matches('\0').replace('\0', " "),
             is_readable: !self.maps.is_empty(),
+            is_forbidden: self.is_forbidden(),
             has_driver,
             has_started_driver: has_driver
                 && procfs::threads(self.pid)

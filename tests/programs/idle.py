@@ -112,6 +112,20 @@ def long_free():
     cuda.cuMemFree_v2(gpu.cell)  # frees
 
 
+def failures_then_kernel():
+    await_file("release")
+    cuda.cuMemFree_v2(ctypes.c_void_p(0x1230))
+    long_kernel()
+
+
+def unreadable():
+    """Without CAP_SYS_PTRACE, nobody may read a process that is not dumpable."""
+    set_dumpable = 4
+    assert libc.prctl(set_dumpable, ctypes.c_ulong(0)) == 0
+    say("ready")
+    threading.Event().wait()
+
+
 if sys.argv[1] == "ranks":
     for process in [subprocess.Popen([sys.executable, __file__, "rank", n]) for n in "0123"]:
         process.wait()

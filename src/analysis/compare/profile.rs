@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::program::Program;
 use crate::report::model::{
-    Body, CallResult, CallTime, Finding, GpuIdentity, HazardResult, Kind, LatchRun, Member, Report,
-    Severity, SoakRun, Source, Verdict, WaitMode, name_of,
+    AttachSettings, Body, CallResult, CallTime, Finding, GpuIdentity, HazardResult, Kind, LatchRun,
+    Member, Report, Severity, SoakRun, Source, Verdict, WaitMode, name_of,
 };
 
 /// What only chooses the GPUs, and so never makes two runs unlike.
@@ -71,6 +71,9 @@ impl Profile {
             Body::Calls { settings, .. } => json!(settings),
             Body::Hazards { settings, .. } => json!(settings),
             Body::Explain { settings, .. } => json!(settings),
+            Body::Attach { settings, .. } => {
+                json!(AttachSettings { pids: Vec::new(), ..settings.clone() })
+            }
             Body::Info { settings, .. } => json!(settings),
             Body::Latch { settings, .. } => json!(settings),
             Body::Soak { settings, .. } => json!(settings),

@@ -2,6 +2,7 @@
 
 mod chain;
 mod locks;
+mod look;
 mod standstill;
 mod verdict;
 
@@ -65,7 +66,11 @@ pub fn explain_all<'a>(
 ) -> Vec<Explained> {
     let (idle, stalled): (Vec<_>, Vec<_>) =
         snapshots.into_iter().partition(|snapshot| snapshot.standstill.is_some());
-    let mut all: Vec<_> = stalled.into_iter().flat_map(|it| explain(it, limits)).collect();
+    let stalls = |snapshot: &Snapshot| match snapshot.look {
+        Some(look) => look::explain(snapshot, look, limits),
+        None => explain(snapshot, limits),
+    };
+    let mut all: Vec<_> = stalled.into_iter().flat_map(stalls).collect();
     for (snapshot, standstill) in idle.into_iter().filter_map(|it| Some((it, it.standstill?))) {
         if standstill.has_ended {
             all.extend(standstill::explain(snapshot, standstill));

@@ -28,6 +28,8 @@ pub struct Record {
     header_file: File,
     header: MmapRaw,
     files: Vec<File>,
+    /// Private for another supervisor's record, which must not be changed.
+    sharing: MapFlags,
     /// A part of the record's name, which no other record has.
     pub token: String,
 }
@@ -53,7 +55,7 @@ impl Record {
         let (files, header_file) =
             (files.collect::<io::Result<_>>()?, create(size_of::<Header>())?);
         let header = MmapOptions::new().map_raw(&header_file)?;
-        let record = Self { header_file, header, files, token };
+        let record = Self { header_file, header, files, sharing: MapFlags::SHARED, token };
 
         let header = record.header();
         header.area_bytes.store(AREA_BYTES as u64, Relaxed);
@@ -71,6 +73,31 @@ impl Record {
             fd.store(file.as_raw_fd() as u32, Relaxed);
         }
         Ok(Rc::new(record))
+    }
+
+    /// Another supervisor's record, if it is of this build's layout. `open` opens one of its descriptors.
+    pub fn visit(
+        token: &str,
+        header_fd: u32,
+        open: impl Fn(u32) -> Option<File>,
+    ) -> Option<Rc<Self>> {
+        let header_file = open(header_fd)?;
+        let header = MmapOptions::new().map_raw_read_only(&header_file).ok();
+        let header = header.filter(|header| header.len() == size_of::<Header>())?;
+        let sharing = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        let mut record =
+            Self { header_file, header, files: Vec::new(), sharing, token: token.into() };
+        let header = record.header();
+        (header.area_bytes.load(Relaxed) == AREA_BYTES as u64).then_some(())?;
+        let fds = header.files[..=header.place_of(PROCESSES - 1).0].iter();
+        record.files = fds.map(|fd| open(fd.load(Relaxed))).collect::<Option<_>>()?;
+        Some(Rc::new(record))
+    }
+
+    /// The area of a process that runs, which is left to its own supervisor to free.
+    pub fn area_of(self: &Rc<Self>, pid: u32) -> Option<Area> {
+        let index = self.header().owners.iter().rposition(|it| it.load(Relaxed) & !READY == pid)?;
+        Some(Area { record: self.clone(), index, room: self.map(index).ok()?, is_in_use: true })
     }
 
     /// The program inherits no descriptor, so it may close any that it likes.
@@ -120,7 +147,7 @@ impl Record {
                 aligned(&room).cast(),
                 AREA_BYTES,
                 access,
-                MapFlags::SHARED | MapFlags::FIXED,
+                self.sharing | MapFlags::FIXED,
                 file,
                 offset,
             )

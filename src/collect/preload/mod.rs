@@ -5,6 +5,7 @@ mod archive;
 mod area;
 mod captures;
 mod graphs;
+mod guest;
 mod hangs;
 mod history;
 mod ledger;
@@ -33,6 +34,7 @@ use crate::abi::clock;
 use crate::evidence::{Ending, Job, Limits, Marks, Snapshot};
 use archive::Archive;
 use area::Record;
+pub(super) use guest::Guest;
 use snapshots::Snapshots;
 use tracker::Tracker;
 
@@ -162,7 +164,7 @@ impl Collector {
 
     /// Call it when the job is told to end. It then keeps its standstill, however it exits.
     pub fn expect_end(&mut self) {
-        self.snapshots.standstills.is_ending = true;
+        self.snapshots.standstills.expect_end();
     }
 
     /// Completes the evidence, once the program has ended or been given up on.

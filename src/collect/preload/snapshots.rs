@@ -223,7 +223,7 @@ impl Collector {
             taking.quiet =
                 if missing < taking.missing { Duration::ZERO } else { taking.quiet + waited };
             taking.missing = missing.min(taking.missing);
-            missing == 0 || taking.quiet >= PATIENCE
+            missing == 0 || taking.quiet >= PATIENCE + taking.draft.allowance()
         };
         let Some(Taking { draft, purpose, .. }) = self.snapshots.taking.take_if(is_ready) else {
             return false;

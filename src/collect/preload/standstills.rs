@@ -10,6 +10,8 @@ use crate::collect::motion;
 use crate::evidence::{Ending, Snapshot, Standstill};
 
 const LONGEST_GAP: Duration = Duration::from_secs(1);
+/// A job that is still there this long after a signal has ignored it.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(60);
 /// Sampling takes no more than one part in this many of an idle job's time.
 const SAMPLING_SHARE: u32 = 10;
 
@@ -24,8 +26,8 @@ pub struct Standstills {
     /// How long the job had been idle when the sample in the making was begun.
     began: Option<Duration>,
     due: Duration,
-    /// Whether the job has been told to end. Where it is from then on says nothing of its standstill.
-    pub is_ending: bool,
+    /// How long the job had been idle when it was told to end.
+    told_to_end: Option<Duration>,
 }
 
 /// What the job is doing at a tick.
@@ -39,6 +41,15 @@ pub struct Activity {
 impl Standstills {
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
         self.ended.iter().chain(&self.current)
+    }
+
+    pub fn expect_end(&mut self) {
+        self.told_to_end = Some(self.idle);
+    }
+
+    /// Where a job is while it shuts down says nothing of its standstill.
+    fn is_ending(&self) -> bool {
+        self.told_to_end.is_some_and(|told| self.idle - told < LONGEST_SHUTDOWN)
     }
 
     /// Says whether a standstill has ended.
@@ -73,7 +84,7 @@ impl Standstills {
     /// Says whether a sample is to be begun now, for [`Self::add`].
     pub fn begin(&mut self, settings: Settings) -> bool {
         let patience = settings.limits.hang.min(settings.idle_timeout.unwrap_or(Duration::MAX));
-        let is_due = !self.is_ending && self.idle >= self.due.max(patience);
+        let is_due = !self.is_ending() && self.idle >= self.due.max(patience);
         self.began = is_due.then_some(self.idle);
         is_due
     }
@@ -81,7 +92,7 @@ impl Standstills {
     /// Says whether the standstill has changed.
     pub fn add(&mut self, mut sample: Snapshot, settings: Settings, is_unsure: bool) -> bool {
         // The job may have gone on while it was being read.
-        let Some(began) = self.began.take().filter(|_| !self.is_ending) else { return false };
+        let Some(began) = self.began.take().filter(|_| !self.is_ending()) else { return false };
         let (hang, timeout) = (settings.limits.hang, settings.idle_timeout);
         // The stalls have snapshots of their own.
         sample.processes.iter_mut().for_each(|state| state.stalls.clear());
@@ -100,7 +111,7 @@ impl Standstills {
 
     /// A program that ends by itself was not stuck.
     pub fn finish(&mut self, ending: Ending) {
-        if !self.is_ending && !matches!(ending, Ending::Killed(_)) {
+        if !self.is_ending() && !matches!(ending, Ending::Killed(_)) {
             self.withdraw();
         }
     }

@@ -50,6 +50,10 @@ pub enum Cause {
     NotStarted,
     RecordFull,
     UnseenProcess,
+    // What `attach` could not see.
+    Debugger,
+    Forbidden,
+    NoProcess,
     // Waits that do not end.
     ExplicitWait,
     Polling,

@@ -26,7 +26,7 @@ pub struct Root {
     /// For a cycle: all that takes part in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Root>,
-    /// How many launches from this line it stands for.
+    /// How many launches from this line, or processes at it, it stands for.
     pub count: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tid: Option<u32>,

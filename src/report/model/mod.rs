@@ -1,6 +1,7 @@
 //! The report: the one model behind every output. Its JSON is a public interface.
 
 mod answers;
+mod attach;
 mod calls;
 mod cause;
 mod chain;
@@ -24,6 +25,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use attach::*;
 pub use calls::*;
 pub use cause::Cause;
 pub use chain::*;
@@ -73,6 +75,7 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Body {
+    Attach { settings: AttachSettings, measurements: AttachMeasurements },
     Check { settings: CheckSettings, measurements: CheckMeasurements },
     Calls { settings: CallsSettings, measurements: CallsMeasurements },
     Hazards { settings: HazardsSettings, measurements: HazardsMeasurements },
@@ -87,6 +90,7 @@ pub enum Body {
 impl Body {
     pub fn command(&self) -> &'static str {
         match self {
+            Self::Attach { .. } => "attach",
             Self::Check { .. } => "check",
             Self::Calls { .. } => "calls",
             Self::Hazards { .. } => "hazards",

@@ -57,7 +57,11 @@ pub fn add(sheet: &mut Sheet, body: &Body) {
                 sheet.add(EXCEPTIONS, &[], fleet.exceptions.len() as u64);
             }
         }
-        Body::Explain { .. } | Body::Info { .. } | Body::Latch { .. } | Body::Soak { .. } => {}
+        Body::Attach { .. }
+        | Body::Explain { .. }
+        | Body::Info { .. }
+        | Body::Latch { .. }
+        | Body::Soak { .. } => {}
     }
 }
 

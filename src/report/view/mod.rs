@@ -2,6 +2,7 @@
 //!
 //! The text in a block is raw: each format escapes it in its own way.
 
+mod attach;
 pub mod calls;
 mod check;
 mod compare;
@@ -70,6 +71,7 @@ pub fn title(report: &Report) -> String {
 
 pub fn blocks(report: &Report) -> Vec<Block> {
     let measurements = match &report.body {
+        Body::Attach { measurements, .. } => attach::blocks(measurements, &report.findings),
         Body::Check { settings, measurements } => check::blocks(report, settings, measurements),
         Body::Calls { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| calls::blocks(report, run)).collect()
@@ -101,6 +103,9 @@ pub fn verdict(report: &Report) -> String {
             "NO CUDA FAULT FOUND".into()
         }
         (Body::Explain { .. }, Verdict::Pass) => "NO CUDA FAULT FOUND".into(),
+        (Body::Attach { .. }, Verdict::Pass) if !report.findings.is_empty() => {
+            "NO HANG PROVEN".into()
+        }
         (_, verdict) => name_of(verdict).to_uppercase(),
     }
 }
@@ -119,6 +124,7 @@ pub fn summary(report: &Report) -> String {
         Body::Compare { measurements, .. } => units::counted(measurements.reports, "report"),
         Body::Explain { settings, .. } => units::counted(settings.paths.len() as u64, "file"),
         Body::Watch { measurements, .. } => watch::summary(measurements),
+        Body::Attach { measurements, .. } => attach::summary(measurements),
         Body::Check { settings, measurements } => check::summary(settings, measurements),
         Body::Calls { measurements, .. } => calls::summary(&measurements.runs),
         Body::Hazards { measurements, .. } => hazards::summary(&measurements.runs),

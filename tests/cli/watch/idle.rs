@@ -163,8 +163,8 @@ fn a_job_that_is_ended_from_outside_keeps_its_standstill_and_its_dump() {
 fn ranks_are_grouped_by_their_stacks() {
     let scratch = Scratch::new();
     let _running = scratch.start_python(KILL, IDLE, "ranks");
-    await_standstill(&scratch, "ranks 0-1,3 are in wait at idle.py");
-    let finding = await_standstill(&scratch, "in all_reduce; rank 2 is in wait at idle.py");
+    await_standstill(&scratch, "ranks 0-1,3 are in Event.wait at idle.py");
+    let finding = await_standstill(&scratch, "in all_reduce; rank 2 is in Event.wait at idle.py");
     let candidates = &finding["root"]["candidates"];
     expect_at(&candidates[0], IDLE, "reduces");
     expect_at(&candidates[1], IDLE, "saves");

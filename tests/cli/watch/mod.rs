@@ -1,5 +1,6 @@
 //! `watch`, with real programs on the simulated driver.
 
+mod attach;
 mod campaign;
 mod dumps;
 mod findings;

@@ -1,0 +1,56 @@
+//! `attach`.
+
+use anyhow::Context;
+
+use super::stamp::Stamp;
+use crate::analysis::{self, attached};
+use crate::cli::Global;
+use crate::cli::attach::AttachArgs;
+use crate::collect::attach::{Sampler, Settings};
+use crate::report::model::{AttachSettings, Body, Finding, Kind, Report, Severity};
+use crate::system::signals;
+
+pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
+    global.simulate.refuse("attach")?;
+    signals::catch().context("cannot catch signals")?;
+    let (outputs, stamp) = (args.output.open(global)?, Stamp::now(None));
+    let settings = Settings { duration: args.duration, hang_timeout: args.hang_timeout };
+    let mut sampler = Sampler::new(&args.pids, settings)?;
+    let is_undecided = |sampler: &Sampler| {
+        let findings = analysis::findings(&sampler.job());
+        let is_young = |it: &Finding| {
+            let blocked_s =
+                it.evidence.get("blocked_ms").and_then(|ms| ms.as_f64()).map(|ms| ms / 1e3);
+            it.kind == Kind::LongWait && blocked_s < args.hang_timeout.map(|it| it.as_secs_f64())
+        };
+        findings.iter().any(is_young)
+            && findings.iter().all(|it| it.severity != Severity::Error || it.kind.is_inconclusive())
+    };
+    while signals::received().is_none() && (!sampler.has_enough() || is_undecided(&sampler)) {
+        sampler.sample();
+    }
+    if args.gpu && signals::received().is_none() {
+        sampler.ask_debugger(args.gpu_timeout);
+    }
+
+    let job = sampler.job();
+    let mut findings = analysis::findings(&job);
+    let measurements = attached::measurements(job);
+    if measurements.processes.is_empty() && signals::received().is_none() {
+        findings.push(attached::nothing_found(!args.pids.is_empty()));
+    }
+    let settings = AttachSettings {
+        pids: args.pids.clone(),
+        duration_s: args.duration.as_secs_f64(),
+        hang_timeout_s: args.hang_timeout.map(|timeout| timeout.as_secs_f64()),
+        gpu: args.gpu,
+        gpu_timeout_s: args.gpu_timeout.as_secs_f64(),
+    };
+    let report =
+        stamp.report(Body::Attach { settings, measurements }, findings, signals::received(), false);
+    // This process's own variables say nothing about the job.
+    let report =
+        Report { simulated: sampler.is_simulated(), environment: Default::default(), ..report };
+    outputs.deliver(&report)?;
+    Ok(report.exit_code())
+}
