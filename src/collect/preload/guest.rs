@@ -49,7 +49,14 @@ impl Guest {
             _ => Marks::Off,
         };
         let limits = Limits { threshold: hang, hang, init: hang };
-        let settings = Settings { limits, idle_timeout: None, marks, keeps_timeline: false };
+        let settings = Settings {
+            limits,
+            idle_timeout: None,
+            marks,
+            keeps_timeline: false,
+            keeps_last_work: false,
+            warm_ns: u64::MAX,
+        };
         let (area, last_ns) = (record.area_of(pid)?, clock::now_ns());
         Some(Self {
             area: &raw const *area,

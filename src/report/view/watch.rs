@@ -61,7 +61,6 @@ pub fn blocks(settings: &WatchSettings, seen: &WatchMeasurements, report: &Repor
     let table = Block::table(["thread", "doing", "where"], rows);
     section("At the last dump signal", table, seen.dump.len(), MOST_UNFINISHED);
     blocks.extend(lines::blocks(seen, report.duration_s - settings.warmup_s.unwrap_or(0.0)));
-    blocks.extend(lines::blocks(seen, report.duration_s - settings.warmup_s.unwrap_or(0.0)));
     // The times of a program that hung would only push the cause off the screen.
     let is_hang =
         |it: &Finding| matches!(it.kind, Kind::Hang | Kind::Deadlock) && it.root.is_some();
