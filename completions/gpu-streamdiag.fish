@@ -67,6 +67,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "check
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "attach" -d 'Explain a job that is already running, and leave it running'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "explain" -d 'Name the kernel and the line in a GPU core dump, with no GPU or toolkit'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_needs_command" -f -a "report" -d 'Show a saved result again, in any format'
@@ -401,8 +402,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l threshold -d 'Report a call that blocks for this long, unless waiting is its purpose' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l hang-timeout -d 'Report a hang when a call, a callback or a wait has lasted this long [default: 60s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l init-timeout -d 'The same for the driver\'s start-up [default: 60s, or the hang timeout if that is more]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l idle-timeout -d 'Report a hang when no process has given the GPU work for this long [default: never]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print and save every thread\'s state on this signal, such as USR2, and keep it from the program' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l marks -d 'How often the GPU reports its progress, which tells which launch is stuck or has faulted' -r -f -a "auto\t'Within a small budget: exact when launches are sparse, and otherwise to within 64 launches'
 all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=4x, to make room for the marks'
 off\t'Never: nothing is added to any stream'"
@@ -455,8 +457,55 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l duration -d 'Take samples for this long' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l hang-timeout -d 'Follow a wait in the driver until it has lasted this long, and then report a hang' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l gpu-timeout -d 'Make cuda-gdb detach after this long' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l html -d 'Also save a self-contained web page' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
+stall\t''
+repeated-stall\t''
+hang\t''
+gpu-hang\t''
+no-start\t''
+slow-release\t''
+init-hang\t''
+lost-wakeup\t''
+late-wakeup\t''
+early-elapsed\t''
+wrong-elapsed\t''
+stale-result\t''
+device-error\t''
+unknown-code\t''
+crash\t''
+no-device\t''
+stub-library\t''
+driver-mismatch\t''
+exclusive-mode\t''
+prohibited-mode\t''
+out-of-memory\t''
+old-gpu\t''
+old-driver\t''
+gpu-shared\t''
+watchdog\t''
+prompt-free\t''
+slow-free\t''
+waiting-async-free\t''
+no-pools\t''
+waiting-record\t''"
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l simulate-gpus -d 'Simulate this many GPUs; a fault strikes the last one' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l gpu -d 'Also name the running kernels and their lines, through cuda-gdb. It stops the job for some seconds'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l brief -d 'Print one line of at most 80 bytes in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -l json -d 'Print one JSON document in place of the tables'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -s q -l quiet -d 'Show no progress and no warnings on standard error'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand attach" -s h -l help -d 'Print help'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
@@ -773,18 +822,19 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -l js
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s v -l verbose -d 'Show more, and log to standard error; twice for every message (RUST_LOG also works)'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand man" -s h -l help -d 'Print help'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, for use before a job'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "explain" -d 'Name the kernel and the line in a GPU core dump, with no GPU or toolkit'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "report" -d 'Show a saved result again, in any format'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "compare" -d 'Show what changed between two saved results, or rank the outliers among many'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "faults" -d 'List what --simulate=FAULT can inject'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "schema" -d 'Print the JSON Schema of the reports'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "completions" -d 'Print the completion script for a shell'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "man" -d 'Print a man page'
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch explain info report compare faults schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "latch" -d 'Hold a stream with a kernel, time the host\'s calls, and check the event contract'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "soak" -d 'Launch, wait and verify over and over, to catch rare stalls and hangs'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "check" -d 'Give each GPU a verdict in about a second, for use before a job'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "calls" -d 'Measure which driver calls wait for a running kernel, and whom they hold up'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "hazards" -d 'Reproduce the known causes of hangs, each with its cure'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "watch" -d 'Run your own program, and explain its stalls and hangs down to the line'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "attach" -d 'Explain a job that is already running, and leave it running'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "explain" -d 'Name the kernel and the line in a GPU core dump, with no GPU or toolkit'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "info" -d 'Show the driver, the devices and the variables that affect them'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "report" -d 'Show a saved result again, in any format'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "compare" -d 'Show what changed between two saved results, or rank the outliers among many'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "faults" -d 'List what --simulate=FAULT can inject'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "schema" -d 'Print the JSON Schema of the reports'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "completions" -d 'Print the completion script for a shell'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "man" -d 'Print a man page'
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand help; and not __fish_seen_subcommand_from latch soak check calls hazards watch attach explain info report compare faults schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
