@@ -99,6 +99,26 @@ pub fn of(command: &str) -> Notes {
                 ("127", "the program was not found"),
             ],
         },
+        "attach" => Notes {
+            description: &[
+                "It takes a few samples of every thread, and tells those that are stuck from those \
+                 that move. The job needs no preparation. If it runs under watch, that record is \
+                 read too.",
+                DURATIONS,
+            ],
+            examples: &[
+                "gpu-streamdiag attach",
+                "gpu-streamdiag attach 4711 --gpu",
+                "gpu-streamdiag attach --hang-timeout 30 -o stuck-%h.json",
+            ],
+            statuses: &[
+                ("0", "the job is moving or idle, or its wait is not known to be a hang"),
+                ("1", "a deadlock or a hang was found"),
+                ("2", "a bad PID, other bad arguments, or a file that cannot be written"),
+                ("3", "no process was found, or something could not be read"),
+                STOPPED,
+            ],
+        },
         "explain" => Notes {
             description: &["The driver writes a dump when a kernel faults, if \
                             CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set. Lines need -lineinfo."],

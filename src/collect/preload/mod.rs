@@ -6,6 +6,7 @@ mod area;
 mod captures;
 mod communicators;
 mod graphs;
+mod guest;
 mod hangs;
 mod history;
 mod ledger;
@@ -34,6 +35,7 @@ use crate::abi::clock;
 use crate::evidence::{Ending, Job, Limits, Marks, Snapshot};
 use archive::Archive;
 use area::Record;
+pub(super) use guest::Guest;
 use snapshots::Snapshots;
 use tracker::Tracker;
 
@@ -154,7 +156,7 @@ impl Collector {
         let is_rank = |it: &&mut Tracker| !it.is_running() && it.uses_nccl();
         let mut ended: Vec<_> = self.trackers.iter_mut().filter(is_rank).collect();
         if !ended.is_empty() && !std::mem::replace(&mut self.has_lost_rank, true) {
-            let is_first = ended.len() == 1 && !self.snapshots.standstills.is_ending;
+            let is_first = ended.len() == 1 && !self.snapshots.standstills.is_ending();
             ended[0].communicators.ended_first = is_first;
         }
     }
@@ -176,7 +178,7 @@ impl Collector {
 
     /// Call it when the job is told to end. It then keeps its standstill, however it exits.
     pub fn expect_end(&mut self) {
-        self.snapshots.standstills.is_ending = true;
+        self.snapshots.standstills.expect_end();
     }
 
     /// Completes the evidence, once the program has ended or been given up on.
