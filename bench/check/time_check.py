@@ -1,6 +1,6 @@
 """Times `check` on this machine's GPUs: time_check.py BINARY RUNS FOLDER [OPTION...]
 
-FOLDER keeps every report, for `compare`. Exits 1 if a run does not pass, or takes over a second.
+FOLDER keeps every report, for `compare`. Exits 1 if a run has a finding, or takes over a second.
 """
 
 import json
@@ -36,7 +36,7 @@ def main() -> None:
     print(f"verdicts {dict(verdicts)}, findings {dict(findings)}")
     median = statistics.median(seconds)
     print(f"seconds: min {min(seconds):.3f}, median {median:.3f}, max {max(seconds):.3f}")
-    sys.exit(set(verdicts) != {"pass"} or max(seconds) > TARGET_S)
+    sys.exit(set(verdicts) != {"pass"} or bool(findings) or max(seconds) > TARGET_S)
 
 
 if __name__ == "__main__":

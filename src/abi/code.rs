@@ -124,6 +124,7 @@ codes! {
     INVALID_RESOURCE_CONFIGURATION = 915,
     KEY_ROTATION = 916,
     STREAM_DETACHED = 917,
+    FABRIC_NOT_READY = 919,
     UNKNOWN = 999,
 }
 
@@ -156,6 +157,16 @@ impl Code {
                 | Self::LAUNCH_FAILED
                 | Self::TENSOR_MEMORY_LEAK
         )
+    }
+
+    /// Whether the driver may start on a later attempt, once its daemons are up.
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Self::SYSTEM_NOT_READY | Self::FABRIC_NOT_READY)
+    }
+
+    /// Whether the MPS server could not be reached, or took no more clients.
+    pub fn is_mps_refusal(self) -> bool {
+        (Self::MPS_CONNECTION_FAILED..=Self::MPS_MAX_CONNECTIONS_REACHED).contains(&self)
     }
 
     pub fn is_capture_error(self) -> bool {

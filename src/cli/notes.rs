@@ -55,12 +55,13 @@ pub fn of(command: &str) -> Notes {
         ),
         "check" => probe(
             &[
-                "It runs a short latch and soak on all GPUs at once. A single stall, or a GPU that \
-                 another process keeps busy, is a warning and no failure.",
+                "It runs a short latch and soak on all GPUs at once. A single stall, a GPU that \
+                 another process keeps busy, memory in use, ECC errors and a thermal slowdown are \
+                 warnings and no failures.",
                 DURATIONS,
             ],
             &[
-                "gpu-streamdiag check --expect-gpus 8 --deadline 30",
+                "gpu-streamdiag check --expect-gpus 8 --min-free 90% --deadline 30",
                 "gpu-streamdiag check --brief -o results/%h.json",
             ],
         ),

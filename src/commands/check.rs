@@ -11,6 +11,7 @@ use crate::probe::environment::Environment;
 use crate::probe::experiments::{latch, soak};
 use crate::probe::selector::Selector;
 use crate::probe::supervise::{Ending, Run};
+use crate::probe::verdict::health::{self, MinFree};
 use crate::probe::verdict::{self, check, ending};
 use crate::probe::worker::WATCHDOG_LIMIT;
 use crate::probe::worker::protocol::Step;
@@ -42,7 +43,8 @@ pub fn run(args: &CheckArgs, global: &Global) -> anyhow::Result<u8> {
     session.limits.hang = args.probe.hang_timeout.unwrap_or(HANG_TIMEOUT);
     session.limits.deadline = deadline;
     let soaks = check.soaks.iter().cloned().map(Step::Soak);
-    let steps: Vec<_> = [Step::Latch(check.latch.clone())].into_iter().chain(soaks).collect();
+    let steps: Vec<_> =
+        [Step::Health, Step::Latch(check.latch.clone())].into_iter().chain(soaks).collect();
     session.probe(&check, &steps)
 }
 
@@ -79,7 +81,11 @@ impl<'a> Check<'a> {
             parts.extend(verdict::soak::findings(soak, plan));
         }
         let windows = run.log.latch_run();
-        check::findings(parts, &check::stalls(windows.as_ref(), soaks), self.args.threshold)
+        let stalls = check::stalls(windows.as_ref(), soaks);
+        let mut findings = check::findings(parts, &stalls, self.args.threshold);
+        findings
+            .extend(run.log.health.iter().flat_map(|it| health::findings(it, self.args.min_free)));
+        findings
     }
 
     fn add(&self, run: &Run, device: &Device, to: &mut CheckMeasurements) {
@@ -91,6 +97,7 @@ impl<'a> Check<'a> {
             verdict: Verdict::of(findings.iter().flatten(), interrupted, run.ending.is_none()),
             startup_ms: run.log.startup.map(units::to_millis),
             stall_count: check::stalls(windows.as_ref(), &soaks).iter().map(|s| s.count).sum(),
+            health: run.log.health.clone(),
         });
         to.latch_runs.extend(windows);
         let mut soaks = soaks.into_iter();
@@ -101,12 +108,19 @@ impl<'a> Check<'a> {
 
 impl Probe for Check<'_> {
     fn body(&self, runs: &[Run], common: CommonSettings) -> Body {
+        let (min_free_bytes, min_free_percent) = match self.args.min_free {
+            Some(MinFree::Bytes(bytes)) => (Some(bytes), None),
+            Some(MinFree::Percent(percent)) => (None, Some(percent)),
+            None => (None, None),
+        };
         let settings = CheckSettings {
             wait: MODES.into(),
             duration_s: self.args.duration.as_secs_f64(),
             threshold_ms: units::to_millis(self.args.threshold),
             expect_gpus: self.args.expect_gpus,
             deadline_s: self.args.deadline.as_ref().map(Duration::as_secs_f64),
+            min_free_bytes,
+            min_free_percent,
             common,
         };
         let mut measurements = CheckMeasurements::default();

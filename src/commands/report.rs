@@ -1,12 +1,12 @@
 //! `report`: saved results in any format.
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 
 use crate::cli::Global;
 use crate::cli::report::ReportArgs;
 use crate::report::model::{Body, Report};
 use crate::report::output::Format;
-use crate::report::saved::{self, Notes};
+use crate::report::saved::{self, Notes, Spool};
 use crate::report::text;
 use crate::units;
 
@@ -15,41 +15,42 @@ pub fn run(args: &ReportArgs, global: &Global) -> anyhow::Result<u8> {
     global.simulate.refuse("report")?;
     let mut outputs = args.output.open(global)?;
     outputs.add(args.trace.as_deref(), Format::Trace)?;
-    let (mut reports, mut notes) = (Vec::new(), Notes::default());
-    saved::read(&args.file, &mut notes, |line, report| reports.push((line, report)));
-    reports.sort_by_key(|(line, _)| *line);
-    let reports: Vec<_> = reports.into_iter().map(|(_, report)| report).collect();
+    let (mut reports, mut notes, mut kept) = (Spool::new(), Notes::default(), Ok(()));
+    saved::read(&args.file, &mut notes, |line, report| {
+        if kept.is_ok() {
+            kept = reports.push(line, &report);
+        }
+    });
+    kept.context("cannot keep the reports in a temporary file; check TMPDIR")?;
     for skipped in &notes.skipped {
         tracing::warn!("skipped in {}", text::plain(skipped));
     }
 
-    let holds = format!(
-        "{} holds {}",
-        saved::name(&args.file),
-        units::counted(reports.len() as u64, "report")
-    );
-    let chosen = match args.nth.map(|nth| nth as usize) {
-        None => &reports[..],
-        Some(nth) if nth <= reports.len() => &reports[nth - 1..nth],
-        Some(nth) => {
+    let name = saved::name(&args.file);
+    let holds = format!("{name} holds {}", units::counted(reports.count(), "report"));
+    if let Some(nth) = args.nth {
+        if nth > reports.count() {
             notes.conclude()?;
             bail!("--nth is {nth}, but {holds}")
         }
-    };
+        reports.keep_only(nth as usize - 1);
+    }
     ensure!(
-        chosen.len() <= 1 || (args.output.prometheus.is_none() && args.trace.is_none()),
+        reports.count() <= 1 || (args.output.prometheus.is_none() && args.trace.is_none()),
         "{holds}, and metrics or a trace describe one run; choose it with --nth"
     );
-    ensure!(
-        args.trace.is_none() || chosen.iter().all(has_timeline),
-        "{} has no timeline; only `watch --trace` saves one",
-        saved::name(&args.file)
-    );
-    if !chosen.is_empty() {
-        outputs.deliver_all(chosen)?;
+    if args.trace.is_some() {
+        for report in reports.iter() {
+            ensure!(
+                has_timeline(&report?),
+                "{name} has no timeline; only `watch --trace` saves one"
+            );
+        }
     }
-    notes.conclude()?;
-    Ok(chosen.iter().max_by_key(|report| report.verdict).map_or(0, Report::exit_code))
+    if reports.count() > 0 {
+        outputs.deliver_all(&reports)?;
+    }
+    notes.conclude().map(|()| reports.exit_code())
 }
 
 fn has_timeline(report: &Report) -> bool {

@@ -47,17 +47,28 @@ impl Destination {
     }
 
     pub fn write(&self, text: &str) -> anyhow::Result<()> {
+        self.write_with(&|to| to.write_all(text.as_bytes()))
+    }
+
+    pub fn write_with(&self, content: Content) -> anyhow::Result<()> {
         let result = match &self.target {
-            Target::Replace(path) => replace(path, text),
-            Target::Stream(file) => write_to_stream(file, text),
+            Target::Replace(path) => replace(path, content),
+            Target::Stream(file) => fill_stream(file, content),
         };
         result.with_context(|| cannot_write(&self.name))
     }
 }
 
+/// Writes the whole of an output, which need not fit in memory.
+pub type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+
+pub fn write_to_stream(stream: impl Write, text: &str) -> io::Result<()> {
+    fill_stream(stream, &|to| to.write_all(text.as_bytes()))
+}
+
 /// A reader that has gone away is no error: it has read all that it wanted.
-pub fn write_to_stream(mut stream: impl Write, text: &str) -> io::Result<()> {
-    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+pub fn fill_stream(mut stream: impl Write, content: Content) -> io::Result<()> {
+    match content(&mut stream).and_then(|()| stream.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
@@ -88,7 +99,7 @@ impl Target {
             access(&path, Access::WRITE_OK)?;
         }
         // A byte is enough to find a disk that is full already.
-        temporary_beside(&path, "\n")?;
+        temporary_beside(&path, &|to| to.write_all(b"\n"))?;
         Ok(Self::Replace(path))
     }
 }
@@ -107,15 +118,15 @@ fn follow_links(name: &Path) -> io::Result<PathBuf> {
     Err(io::Error::from_raw_os_error(libc::ELOOP))
 }
 
-/// A hidden file that holds `text`. Where the file system allows, it has no name until it is
+/// A hidden file that holds `content`. Where the file system allows, it has no name until it is
 /// whole, so that not even SIGKILL leaves half a file behind.
-fn temporary_beside(path: &Path, text: &str) -> io::Result<TempPath> {
+fn temporary_beside(path: &Path, content: Content) -> io::Result<TempPath> {
     let folder = path.parent().unwrap_or(path);
     let fill = |mut file: &File| {
         if let Ok(existing) = fs::metadata(path) {
             file.set_permissions(existing.permissions())?;
         }
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_data())
+        content(&mut file).and_then(|()| file.sync_data())
     };
     let mut builder = tempfile::Builder::new();
     // Collectors run as another user, so a new file gets the usual mode and not a private one.
@@ -135,8 +146,8 @@ fn temporary_beside(path: &Path, text: &str) -> io::Result<TempPath> {
     fill(named.as_file()).map(|()| named.into_temp_path())
 }
 
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    temporary_beside(path, text)?.persist(path).map_err(|failure| failure.error)
+fn replace(path: &Path, content: Content) -> io::Result<()> {
+    temporary_beside(path, content)?.persist(path).map_err(|failure| failure.error)
 }
 
 /// Puts the host, process and rank in place of `%h`, `%p` and `%r`.

@@ -1,14 +1,16 @@
 //! Where a report goes, and in which formats.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::slice;
 
 use anyhow::{Context, bail};
 use console::Term;
 
+use super::destination::fill_stream;
 pub use super::destination::{Destination, expand, write_to_stream};
 use super::model::Report;
+use super::saved::Spool;
 use super::text::Page;
 use super::{brief, html, json, junit, prometheus, sarif, text, trace};
 
@@ -40,6 +42,22 @@ impl Format {
             Self::Html => html::render(reports),
             Self::Trace => each(trace::render).concat(),
         }
+    }
+
+    /// Holds one report at a time, unless the format makes one document of them all.
+    fn write_all(self, reports: &Spool, to: &mut dyn Write) -> io::Result<()> {
+        let separator = match self {
+            Self::Tables => "\n",
+            Self::Brief | Self::Json => "",
+            _ => {
+                let all: Vec<_> = reports.iter().collect::<io::Result<_>>()?;
+                return to.write_all(self.render(&all).as_bytes());
+            }
+        };
+        reports.iter().enumerate().try_for_each(|(position, report)| {
+            let separator = if position == 0 { "" } else { separator };
+            write!(to, "{separator}{}", self.render(&[report?]))
+        })
     }
 }
 
@@ -91,13 +109,19 @@ impl Outputs {
         results.into_iter().collect()
     }
 
+    /// Writes the files, then standard output. The results are shown even if a file fails.
     pub fn deliver(&self, report: &Report) -> anyhow::Result<()> {
-        self.deliver_all(slice::from_ref(report))
+        let reports = slice::from_ref(report);
+        self.save(reports).and(print(&self.stdout.render(reports)))
     }
 
-    /// Writes the files, then standard output. The results are shown even if a file fails.
-    pub fn deliver_all(&self, reports: &[Report]) -> anyhow::Result<()> {
-        self.save(reports).and(print(&self.stdout.render(reports)))
+    /// The same for any number of saved reports.
+    pub fn deliver_all(&self, reports: &Spool) -> anyhow::Result<()> {
+        let saved: Vec<_> = (self.files.iter())
+            .map(|(file, format)| file.write_with(&|to| format.write_all(reports, to)))
+            .collect();
+        let printed = fill_stream(io::stdout().lock(), &|to| self.stdout.write_all(reports, to));
+        saved.into_iter().chain([printed.context("cannot write to standard output")]).collect()
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Faults {
     launches: u64,
     /// A fault that waits for the next call that it suits.
     armed: Option<Scenario>,
+    /// Whether the last launch was a warm-up, which nobody times.
+    is_warming_up: bool,
 }
 
 impl Faults {
@@ -35,7 +37,8 @@ impl Faults {
         if scenario == Scenario::GpuShared {
             kernel.not_before = Some(Instant::now() + TIME_SLICE);
         }
-        if kernel.ticket == 0 {
+        self.is_warming_up = kernel.ticket == 0;
+        if self.is_warming_up {
             return;
         }
         if scenario == Scenario::EarlyElapsed && kernel.program == Program::Stamp {
@@ -52,7 +55,8 @@ impl Faults {
 
     /// Disarms the fault and returns it, if it is one of `suitable`.
     pub fn take(&mut self, suitable: &[Scenario]) -> Option<Scenario> {
-        self.armed.take_if(|armed| suitable.contains(armed))
+        let would_go_unseen = self.is_warming_up && self.armed == Some(Scenario::LateWakeup);
+        self.armed.take_if(|armed| suitable.contains(armed) && !would_go_unseen)
     }
 }
 

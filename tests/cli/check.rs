@@ -150,3 +150,12 @@ fn a_simulated_slow_release_strikes_a_latch_window() {
     let details: Vec<_> = findings(&report, "warning").iter().map(|it| &it["detail"]).collect();
     assert!(details.iter().any(|it| it.to_string().contains("the latch window")), "{details:?}");
 }
+
+#[test]
+fn the_drain_reason_says_why_no_gpu_was_found() {
+    for (fault, cause) in [("driver-mismatch", "does not match"), ("stub-library", "stub")] {
+        let arguments = format!("check --simulate={fault} --expect-gpus 8 --brief");
+        let reason = crate::support::run(&arguments).expect(1).stdout;
+        assert!(reason.contains(cause), "{reason}");
+    }
+}

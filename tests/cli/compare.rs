@@ -160,6 +160,32 @@ fn unlike_reports_form_groups_of_their_own() {
 }
 
 #[test]
+fn a_node_with_another_driver_fewer_gpus_or_less_memory_is_named() {
+    let usual = |host: &str| with(&check(host, 10.0), "/driver/version", "580.1");
+    let odd = usual("odd");
+    let one_gpu = with(&odd, "/devices", &list(&odd["devices"])[..1]);
+    let memory = |gib: f64| with(&odd, "/devices/1/memory_bytes", (gib * 2f64.powi(30)) as u64);
+    for (node, expected) in [
+        (
+            with(&odd, "/driver/version", "550.2"),
+            Some("odd has driver 550.2, where 3 nodes have driver 580.1"),
+        ),
+        (one_gpu.clone(), Some("odd has 1 GPU, where 3 nodes have 2 GPUs")),
+        (
+            memory(15.0),
+            Some("odd has a GPU with 15.00 GiB, where 4 nodes have a GPU with 16.00 GiB"),
+        ),
+        (memory(15.9), None),
+        (with(&one_gpu, "/settings/device/0", "0"), None),
+    ] {
+        let all = format!("{}\n{}\n{}\n{node}\n", usual("a"), usual("b"), usual("c"));
+        let report = Scratch::new().write("all", all).run("compare all --json").expect(0).json();
+        let named: Vec<_> = list(&report["findings"]).iter().map(|it| &it["message"]).collect();
+        assert_eq!(named, Vec::from_iter(expected));
+    }
+}
+
+#[test]
 fn the_choice_of_gpus_makes_no_group() {
     let slow = with(
         &check("slow", 500.0),

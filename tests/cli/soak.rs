@@ -174,3 +174,12 @@ fn the_table_has_the_tail_a_histogram_and_the_worst_stalls() {
         assert!(text.contains(part), "{part} is missing from:\n{text}");
     }
 }
+
+#[test]
+fn a_simulated_late_wake_up_strikes_whichever_waits_come_first() {
+    for length in ["-n 300", "--duration 50ms"] {
+        let report =
+            report(&format!("soak --simulate=late-wakeup --wait poll,callback {length}"), 1);
+        assert!(report["measurements"]["runs"][1]["stall_count"].as_u64() >= Some(1), "{length}");
+    }
+}

@@ -20,7 +20,7 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 MessageTimeout=60
 GresTypes=gpu
-NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:1
+NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:2
 PartitionName=all Nodes={node} Default=YES
 """
 
@@ -31,7 +31,7 @@ class Slurm(RecipeTest):
         config = CONFIG.format(folder=folder, node=NODE) + "\n".join(settings)
         (folder / "slurm.conf").write_text(config + "\n")
         # Slurm wants a device file for each GPU, and never opens it.
-        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
@@ -61,6 +61,12 @@ class Slurm(RecipeTest):
     def expect_drained(self, reason):
         self.until("the node to drain", lambda: self.node().startswith("drain"))
         self.assertIn(f"gpu-streamdiag: FAIL (simulated): {reason}", self.node())
+
+    def expect_refused(self, reason):
+        self.until("the node to drain", lambda: self.node().startswith("drain"))
+        self.assertIn("Prolog error", self.node())
+        self.assertIn(f"refused: FAIL (simulated): {reason}", (self.folder / "syslog").read_text())
+        self.assertFalse((self.folder / "ran").exists())
 
     def test_the_sweep_names_the_gpu_that_hung(self):
         self.start_cluster()
@@ -94,8 +100,15 @@ class Slurm(RecipeTest):
         self.assertNotIn("drain", self.node())
 
         self.execute("sbatch", "--gpus=1", "--wrap=touch ran")
-        self.expect_drained("the GPU never finished a kernel")
-        self.assertFalse((self.folder / "ran").exists())
+        self.expect_refused("the GPU never finished a kernel")
+
+    def test_the_prolog_refuses_a_job_that_lacks_one_of_its_gpus(self):
+        self.start_cluster(f"Prolog={self.hook('prolog')}")
+        self.simulate("healthy", gpus=2)
+        self.assertEqual(self.execute("srun", "--gpus=2", "echo", "ran"), "ran\n")
+        self.simulate("healthy", gpus=1)
+        self.execute("sbatch", "--gpus=2", "--wrap=touch ran")
+        self.expect_refused("found 1 of 2 expected GPUs")
 
     def test_the_health_check_drains_on_a_missing_card_but_not_without_a_verdict(self):
         self.simulate("exclusive-mode", gpus=2)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::profile::{Part, Profile, Settings};
 use super::statistic::{FEWEST_PEERS, OUTLYING, Peers};
-use super::{Tolerance, WAS_SHARED, first_few};
+use super::{Tolerance, WAS_SHARED, first_few, inventory};
 use crate::report::model::{Cause, Exception, Finding, Fleet, Group, Kind, Member, Rank, Verdict};
 use crate::units;
 
@@ -57,6 +57,7 @@ pub fn compare(profiles: &[Profile], tolerance: Tolerance) -> (Fleet, Vec<Findin
         first_few(ranks[..outliers].iter().map(|(rank, part)| outlier(rank, part)), "outlier"),
         first_few(open.into_iter().map(exception), "unconcluded run"),
         grouping(&groups),
+        inventory::findings(profiles),
     ];
     let ranking = ranks.into_iter().map(|(rank, _)| rank).collect();
     (Fleet { groups, ranking, exceptions }, findings.concat())

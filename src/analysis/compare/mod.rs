@@ -1,6 +1,7 @@
 //! What changed between two runs, and which GPUs of a fleet stand out.
 
 pub mod fleet;
+mod inventory;
 pub mod pair;
 mod profile;
 mod program;

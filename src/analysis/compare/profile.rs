@@ -31,6 +31,8 @@ pub struct Profile {
     /// What concerns no single GPU.
     pub run: Part,
     pub gpus: Vec<Part>,
+    /// Of each GPU.
+    pub memory_bytes: Vec<u64>,
     /// What a watched program did.
     pub program: Option<Program>,
 }
@@ -105,7 +107,8 @@ impl Profile {
             program = Some(Program::of(measurements, &report.findings));
             run.add_program(&measurements.calls, &report.findings);
         }
-        Some(Self { source, settings, selection, run, gpus: gpus.collect(), program })
+        let memory_bytes = report.devices.iter().map(|device| device.memory_bytes).collect();
+        Some(Self { source, settings, selection, run, gpus: gpus.collect(), memory_bytes, program })
     }
 
     pub fn member(&self, part: &Part) -> Member {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::probe::record::Record;
 use crate::probe::worker::protocol::{Failure, Job, Message};
-use crate::report::model::{CallResult, Device, Driver, LatchRun, Observation, SoakRun};
+use crate::report::model::{CallResult, Device, Driver, Health, LatchRun, Observation, SoakRun};
 use latch::LatchTally;
 pub use soak::SoakTally;
 
@@ -19,6 +19,7 @@ pub struct Log {
     opened: Instant,
     pub driver: Option<Driver>,
     pub devices: Vec<Device>,
+    pub health: Option<Health>,
     /// How long start-up took, once it is over.
     pub startup: Option<Duration>,
     pub latch: LatchTally,
@@ -36,6 +37,7 @@ impl Log {
             opened: Instant::now(),
             driver: None,
             devices: Vec::new(),
+            health: None,
             startup: None,
             latch: LatchTally::default(),
             soaks: job.soaks().map(|(step, plan)| (step, SoakTally::new(plan.clone()))).collect(),
@@ -54,6 +56,8 @@ impl Log {
         match message {
             Message::Driver(driver) => self.driver = Some(driver),
             Message::Devices(devices) => self.devices = devices,
+            Message::Health(health) => self.health = Some(health),
+            Message::Memory(memory) => self.health.get_or_insert_default().memory = memory,
             Message::Ready => self.startup = Some(self.opened.elapsed()),
             Message::Window(seen) => self.latch.add(seen),
             Message::SoakBegan { step, clocks } => self.soak(step, |soak| soak.begin(clocks)),

@@ -2,6 +2,7 @@
 
 mod child;
 mod deadline;
+mod retry;
 
 use std::io;
 use std::process::ExitStatus;
@@ -16,6 +17,7 @@ use crate::system::simulation::Simulation;
 use child::Child;
 pub use deadline::Limits;
 use deadline::Watch;
+pub use retry::run;
 
 const TICK: Duration = Duration::from_millis(5);
 /// How long a killed worker gets to go when the verdict is urgent.
@@ -82,11 +84,11 @@ impl Run {
     }
 }
 
-/// Carries out the runs that have not ended, and calls `on_tick` meanwhile.
+/// Gives each run that has not ended one worker.
 ///
 /// Devices are probed at once, and neighbouring runs on one device in turn. A run is never
 /// started once the one before it has found the device unusable, or been interrupted.
-pub fn run(
+fn attempt(
     runs: &mut [Run],
     limits: Limits,
     simulation: Option<&Simulation>,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::SUSPECT_THE_GPU;
+use super::{SUSPECT_THE_GPU, failure};
+use crate::abi::Code;
 use crate::probe::environment::{Environment, VISIBLE_DEVICES};
 use crate::probe::supervise::{Ending, Run, Stuck};
 use crate::probe::worker::protocol::Failure;
@@ -107,16 +108,34 @@ fn stall_finding(stalls: &[Stalls], excused: bool, threshold: Duration) -> Optio
     Some(Finding { call: worst.call.map(str::to_owned), ..finding })
 }
 
+/// Whether a failure leaves the machine with no GPU. A driver that is still starting, an MPS server
+/// that refuses and a lack of memory all say nothing about the GPUs.
+fn hides_every_gpu(failure: &Failure) -> bool {
+    match failure {
+        Failure::Driver(error) => {
+            let code = error.code;
+            !(code.is_temporary() || code.is_mps_refusal() || code == Code::OUT_OF_MEMORY)
+        }
+        failure => matches!(failure, Failure::NoLibrary { .. }),
+    }
+}
+
 /// Nothing is missing until the driver has been asked, and has answered or refused.
 pub fn missing_gpus(expected: u64, runs: &[Run], environment: &Environment) -> Option<Finding> {
     let visible: u64 = runs.iter().map(|run| run.log.devices.len() as u64).sum();
-    let refused = |run: &Run| {
-        matches!(run.ending, Some(Ending::Failed(Failure::Driver(_) | Failure::NoLibrary { .. })))
+    let refusal = |run: &Run| match &run.ending {
+        Some(Ending::Failed(refusal)) if hides_every_gpu(refusal) => {
+            Some(failure::finding(refusal, &run.log, environment).message)
+        }
+        _ => None,
     };
-    if visible >= expected || (visible == 0 && !runs.iter().any(refused)) {
-        return None;
-    }
-    let message = format!("found {visible} of {}", units::counted(expected, "expected GPU"));
+    let found = format!("found {visible} of {}", units::counted(expected, "expected GPU"));
+    let message = match visible {
+        // The cause leads, since a drain reason has room for little else.
+        0 => format!("{}: {found}", runs.iter().find_map(refusal)?),
+        _ if visible < expected => found,
+        _ => return None,
+    };
     let mut finding = Finding::error(Kind::MissingGpu, message)
         .remedy("Compare nvidia-smi -L with lspci, and look for Xid messages in the kernel log (dmesg).")
         .evidence("expected", expected)

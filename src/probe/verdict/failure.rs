@@ -141,8 +141,10 @@ fn setup_error(error: cuda::Error, log: &Log, environment: &Environment) -> Opti
             setup(Cause::ExclusiveMode, "another process holds the GPU in exclusive mode")
                 .remedy("Run when that process has ended, or choose another GPU.")
         }
-        Code::SYSTEM_NOT_READY => setup(Cause::SystemNotReady, "the system is not ready for CUDA")
-            .remedy("On a machine with NVSwitch, start nvidia-fabricmanager."),
+        code if code.is_temporary() => setup(Cause::SystemNotReady, "the system is not ready for CUDA")
+            .remedy("On a machine with NVSwitch, start nvidia-fabricmanager or wait for it. With --deadline, check tries again until then."),
+        code if code.is_mps_refusal() => setup(Cause::Mps, "the MPS server did not accept a client")
+            .remedy("Read the MPS server's log, and check CUDA_MPS_PIPE_DIRECTORY and which user owns the server."),
         Code::JIT_COMPILER_NOT_FOUND | Code::JIT_COMPILATION_DISABLED => setup(Cause::NoPtxCompiler, "the driver cannot compile PTX")
             .remedy("Install the driver's libnvidia-ptxjitcompiler, and unset CUDA_DISABLE_PTX_JIT."),
         _ => setup(Cause::StartUp, "the driver did not start")

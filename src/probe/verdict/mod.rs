@@ -7,6 +7,7 @@ pub mod contract;
 pub mod ending;
 mod failure;
 pub mod hazards;
+pub mod health;
 pub mod latch;
 pub mod soak;
 

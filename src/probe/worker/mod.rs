@@ -1,7 +1,9 @@
 //! The process that calls the driver. It runs one job and reports what it sees.
 
+mod health;
 mod heartbeat;
 mod neighbours;
+mod nvml;
 pub mod protocol;
 mod rig;
 mod startup;
@@ -13,9 +15,10 @@ use std::sync::Mutex;
 
 use anyhow::Context;
 
-use crate::cuda::Slot;
+use crate::cuda::{DeviceMemory, Slot};
 use crate::probe::experiments;
 use crate::probe::record::Record;
+use crate::report::model::GpuMemory;
 use heartbeat::Heartbeat;
 use protocol::{Assignment, Failure, Message, Step};
 pub use rig::{Helper, Rig, WATCHDOG_LIMIT};
@@ -69,15 +72,25 @@ fn run(
     heartbeat: &'static Heartbeat,
 ) -> Result<(), Failure> {
     let job = &assignment.job;
+    let wants_health = job.steps.iter().flatten().any(|step| matches!(step, Step::Health));
+    let reader = wants_health.then(health::Reader::start).transpose()?;
     let devices = startup::survey(&assignment.library, &job.devices, channel)?;
     let (Some(steps), Some(device)) = (&job.steps, devices.into_iter().next()) else {
         return Ok(());
     };
+    let health = reader.map(|reader| reader.read(&device.uuid));
+    let knows_memory = health.as_ref().is_some_and(|health| health.memory.is_some());
+    health.into_iter().for_each(|health| channel.send(&Message::Health(health)));
     let rig: &Rig =
         Box::leak(Box::new(Rig::open(device, &assignment.library, record, channel, heartbeat)?));
     rig.send(Message::Ready);
     for (position, step) in (0..).zip(steps) {
         match step {
+            Step::Health if knows_memory => {}
+            Step::Health => {
+                let [free, total] = DeviceMemory::available()?.map(|bytes| bytes as u64);
+                rig.send(Message::Memory(GpuMemory::new(free, total.saturating_sub(free))));
+            }
             Step::Latch(plan) => experiments::latch::run(rig, plan)?,
             Step::Soak(plan) => {
                 if !experiments::soak::run(rig, plan, position)? {

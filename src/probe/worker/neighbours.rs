@@ -1,6 +1,6 @@
 //! Asking NVML who else uses the GPU, and whether its clocks are held down.
 //!
-//! NVML is not even loaded until a round has been slow, so it cannot disturb a healthy run. It has
+//! NVML is asked nothing until a round has been slow, so it cannot disturb a healthy run. It has
 //! a thread of its own, which nothing waits for without a limit.
 
 use std::io;
@@ -9,11 +9,10 @@ use std::thread;
 use std::time::Duration;
 
 use nvml_wrapper::Nvml;
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::NvmlError;
 
-use super::Channel;
 use super::protocol::Message;
+use super::{Channel, nvml};
 use crate::probe::record::Header;
 use crate::report::model;
 
@@ -41,9 +40,7 @@ impl Neighbours {
             let mut nvml = None;
             loop {
                 drop(neighbours.changed.wait_while(neighbours.state(), |state| !state.asked));
-                let nvml = nvml.get_or_insert_with(|| {
-                    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
-                });
+                let nvml = nvml.get_or_insert_with(nvml::load);
                 match nvml.as_ref().map(|nvml| look(nvml, &uuid)) {
                     Ok(Ok(seen)) => channel.send(&Message::Neighbours(seen)),
                     // The supervisor shows this with -v.
@@ -83,18 +80,10 @@ impl Neighbours {
 
 fn look(nvml: &Nvml, uuid: &str) -> Result<model::Neighbours, NvmlError> {
     let device = nvml.device_by_uuid(uuid)?;
-    let processes = [
-        device.running_compute_processes()?,
-        device.running_graphics_processes().unwrap_or_default(),
-    ];
-    let reasons = device.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE)
-        - ThrottleReasons::GPU_IDLE;
+    let nvml::Processes { all, has_mps_server } = nvml::processes(&device)?;
     Ok(model::Neighbours {
         // In a container our own id may not be the one that NVML knows, so ours is counted out.
-        other_processes: processes.iter().map(Vec::len).sum::<usize>().saturating_sub(1) as u32,
-        throttle_reasons: reasons
-            .iter_names()
-            .map(|(name, _)| name.to_lowercase().replace('_', "-"))
-            .collect(),
+        other_processes: all.len().saturating_sub(1 + usize::from(has_mps_server)) as u32,
+        throttle_reasons: nvml::throttle_reasons(&device).unwrap_or_default(),
     })
 }

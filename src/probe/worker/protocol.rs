@@ -11,7 +11,9 @@ use crate::probe::experiments::calls::Case;
 use crate::probe::experiments::{hazards, latch, soak};
 use crate::probe::record::Clocks;
 use crate::probe::selector::Selector;
-use crate::report::model::{CallResult, Device, Driver, Neighbours, Observation};
+use crate::report::model::{
+    CallResult, Device, Driver, GpuMemory, Health, Neighbours, Observation,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Assignment {
@@ -31,6 +33,8 @@ pub struct Job {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
+    /// Most of it is read in start-up, before the worker has a context of its own.
+    Health,
     Latch(latch::Plan),
     Soak(soak::Plan),
     Calls(Vec<&'static Case>),
@@ -59,6 +63,9 @@ impl Job {
 pub enum Message {
     Driver(Driver),
     Devices(Vec<Device>),
+    Health(Health),
+    /// What CUDA says, for a machine on which NVML does not.
+    Memory(Option<GpuMemory>),
     /// Start-up is over: from here on, the hang timeout applies.
     Ready,
     Window(latch::Seen),

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, CommonSettings, LatchRun, SoakRun, Verdict, WaitMode};
+use super::{Body, CommonSettings, Health, LatchRun, SoakRun, Verdict, WaitMode};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckSettings {
@@ -13,6 +13,11 @@ pub struct CheckSettings {
     pub threshold_ms: f64,
     pub expect_gpus: Option<u64>,
     pub deadline_s: Option<f64>,
+    /// `--min-free`, in the form in which it was given.
+    #[serde(default)]
+    pub min_free_bytes: Option<u64>,
+    #[serde(default)]
+    pub min_free_percent: Option<f64>,
     #[serde(flatten)]
     pub common: CommonSettings,
 }
@@ -35,6 +40,9 @@ pub struct DeviceResult {
     pub startup_ms: Option<f64>,
     /// In the latch windows and the soaks together.
     pub stall_count: u64,
+    /// Null if the driver did not start.
+    #[serde(default)]
+    pub health: Option<Health>,
 }
 
 /// What `check` measures as other commands do.

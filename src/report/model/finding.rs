@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use arrayvec::ArrayString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -82,11 +83,17 @@ pub enum Kind {
     SlowRun,
     LatencyBudget,
     MissingGpu,
+    MemoryInUse,
+    GpuHealth,
     Regression,
     Outlier,
     Mismatch,
     Hazard,
     Setup,
+    // A kind from a later release keeps its name. serde needs this variant to be the last.
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Later(ArrayString<44>),
 }
 
 impl Kind {

@@ -2,6 +2,7 @@
 
 mod parse;
 mod split;
+mod spool;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, IsTerminal, Read};
@@ -13,18 +14,22 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::model::Report;
 use crate::units;
-use split::{Document, Stray};
+use split::{Document, Leftovers, Stray};
+pub use spool::Spool;
 
 const STANDARD_INPUT: &str = "-";
 pub const EXTENSIONS: [&str; 3] = ["json", "jsonl", "ndjson"];
 /// After this many documents that are no reports, a file is given up.
 const MOST_REFUSED: usize = 100;
+/// How much is read of a file with another name, to see whether it holds a report.
+const GLANCE: u64 = 1 << 16;
 
 /// What could not be used. Each sentence names its file.
 #[derive(Default)]
 pub struct Notes {
+    /// Whatever may have been a report, and was not read.
     pub unreadable: Vec<String>,
-    /// Text and files that were not taken for reports.
+    /// Text and files that are no reports, and details that only a later release can read.
     pub skipped: Vec<String>,
 }
 
@@ -49,17 +54,12 @@ pub fn name(path: &Path) -> String {
 /// Hands over each report in a file as it ends, with the line on which it began. One that
 /// is damaged does not cost the others.
 pub fn read(path: &Path, notes: &mut Notes, each: impl FnMut(u64, Report)) {
-    let (name, mut problems) = (name(path), Vec::new());
-    match open(path).and_then(|input| reports(input, &mut problems, each)) {
-        Ok(stray) => notes.skipped.extend(stray.map(|Stray { lines, first_line, excerpt }| {
-            let lines = units::counted(lines, "line");
-            format!("{name}: {lines} outside any report, first line {first_line}: {excerpt}")
-        })),
-        Err(error) => problems.push(format!("{error:#}")),
+    let (name, mut own) = (name(path), Notes::default());
+    if let Err(error) = open(path).and_then(|input| reports(input, &mut own, each)) {
+        own.unreadable.push(format!("{error:#}"));
     }
-    notes
-        .unreadable
-        .extend(problems.iter().map(|problem| format!("cannot read {name}: {problem}")));
+    notes.skipped.extend(own.skipped.iter().map(|what| format!("{name}: {what}")));
+    notes.unreadable.extend(own.unreadable.iter().map(|why| format!("cannot read {name}: {why}")));
 }
 
 fn open(path: &Path) -> anyhow::Result<impl Read + use<>> {
@@ -89,31 +89,44 @@ fn open(path: &Path) -> anyhow::Result<impl Read + use<>> {
 
 fn reports(
     input: impl Read,
-    problems: &mut Vec<String>,
+    notes: &mut Notes,
     mut each: impl FnMut(u64, Report),
-) -> anyhow::Result<Option<Stray>> {
-    let mut documents = 0;
+) -> anyhow::Result<()> {
+    let (mut documents, mut first_omission) = (0, None);
     let leftovers = split::split(BufReader::new(input), |document| {
         documents += 1;
         match parse::report(&document) {
-            Ok(report) => each(document.line, report),
-            Err(cause) => problems.push(format!("{} {cause}", subject(&document))),
+            Ok((report, omitted)) => {
+                if let Some(part) = omitted.filter(|_| first_omission.is_none()) {
+                    first_omission = Some(format!("the {part} of {}", subject(&document)));
+                }
+                each(document.line, report);
+            }
+            Err(cause) => notes.unreadable.push(format!("{} {cause}", subject(&document))),
         }
-        ensure!(problems.len() < MOST_REFUSED, "it was not read beyond line {}", document.line);
+        let line = document.line;
+        ensure!(notes.unreadable.len() < MOST_REFUSED, "it was not read beyond line {line}");
         Ok(())
     })?;
-    let truncated =
-        |document| format!("{} is truncated: the input ends inside it", subject(document));
-    problems.extend(leftovers.unfinished.iter().map(truncated));
-    match leftovers.stray {
-        _ if !leftovers.unfinished.is_empty() => Ok(None),
-        _ if leftovers.list_is_open => bail!("its list is truncated: the closing ] is missing"),
-        Some(Stray { first_line, excerpt, .. }) if documents == 0 => bail!(
-            "it holds no JSON report, as --json and -o write them; line {first_line} is: {excerpt}"
-        ),
-        None if documents == 0 => bail!("it is empty"),
-        stray => Ok(stray),
+    notes.skipped.extend(first_omission.map(|part| format!("{part}, which needs a later release")));
+
+    let Leftovers { stray_lines, first_stray, suspect, list_is_open } = leftovers;
+    match (suspect, first_stray) {
+        // It comes first, since the pieces of such a report give errors of their own.
+        (Some(Stray { line, excerpt }), _) => notes.unreadable.insert(0, format!(
+            "it may hold a report that is not plain JSON; remove what stands before the {{ and keep to one encoding; line {line} is: {excerpt}"
+        )),
+        (None, Some(Stray { line, excerpt })) if documents == 0 => {
+            bail!("it holds no JSON report, as --json and -o write them; line {line} is: {excerpt}")
+        }
+        (None, Some(Stray { line, excerpt })) => {
+            let lines = units::counted(stray_lines, "line");
+            notes.skipped.push(format!("{lines} outside any report, first line {line}: {excerpt}"));
+        }
+        (None, None) => ensure!(documents > 0 || list_is_open, "it is empty"),
     }
+    ensure!(!list_is_open, "its list is truncated: the closing ] is missing");
+    Ok(())
 }
 
 fn subject(Document { line, label, .. }: &Document) -> String {
@@ -144,12 +157,18 @@ pub fn files_in(folder: &Path, notes: &mut Notes) -> Vec<PathBuf> {
         }
     }
     let wanted = format!("*.{}", EXTENSIONS.join(", *."));
+    others.sort();
     if files.is_empty() {
         notes.unreadable.push(format!(
             "{} has no file named {wanted}; name its files one by one",
             name(folder)
         ));
-    } else if let Some(first) = others.iter().min() {
+    } else if let Some(suspect) = others.iter().find(|path| may_hold_a_report(path)) {
+        notes.unreadable.push(format!(
+            "{} may hold a report, but only plain files named {wanted} are read in a folder; unpack, rename or move it",
+            name(suspect)
+        ));
+    } else if let Some(first) = others.first() {
         let count = units::counted(others.len() as u64, "file");
         notes.skipped.push(format!(
             "{}: {count} other than {wanted}, first {}",
@@ -159,4 +178,16 @@ pub fn files_in(folder: &Path, notes: &mut Notes) -> Vec<PathBuf> {
     }
     files.sort();
     files
+}
+
+/// Such as `node7.json.gz`, or a `node7.out` with a report near its start.
+fn may_hold_a_report(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let mut start = Vec::new();
+    if path.is_file() {
+        // What cannot be opened is still named as skipped.
+        let _ = open(path).map(|input| input.take(GLANCE).read_to_end(&mut start));
+    }
+    name.split('.').skip(1).any(|part| EXTENSIONS.contains(&part))
+        || String::from_utf8_lossy(&start).contains("\"schema_version\"")
 }

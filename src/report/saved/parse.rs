@@ -1,16 +1,27 @@
 //! From one JSON document to a report, or to the reason why it is none.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::split::Document;
-use crate::report::model::{Report, SCHEMA_VERSION};
+use crate::evidence::Job;
+use crate::report::model::{Link, Report, Root, SCHEMA_VERSION, ThreadState};
 
-/// The error continues a sentence whose subject is the document.
-pub fn report(document: &Document) -> Result<Report, String> {
+/// A value takes up to 100 bytes once it is parsed. The largest report has fewer.
+const HEAVIEST: usize = 3_000_000;
+
+/// The report, and the name of a part of it that had to be left out. The error continues a
+/// sentence whose subject is the document.
+pub fn report(document: &Document) -> Result<(Report, Option<&'static str>), String> {
+    if !document.is_whole {
+        return Err("is truncated".into());
+    } else if document.weight > HEAVIEST {
+        return Err("holds too many values to be a gpu-streamdiag report".into());
+    }
     let is_current = |report: &Report| report.schema_version == SCHEMA_VERSION;
     if let Some(report) = serde_json::from_slice(&document.json).ok().filter(is_current) {
-        return Ok(report);
+        return Ok((report, None));
     }
     let mut value: Value = serde_json::from_slice(&document.json).map_err(|error| {
         if str::from_utf8(&document.json).is_err() {
@@ -25,21 +36,39 @@ pub fn report(document: &Document) -> Result<Report, String> {
     let Some(version) = value.get("schema_version") else {
         return Err("is not a gpu-streamdiag report: it has no schema_version".into());
     };
-    let writer = value["tool_version"].as_str();
     if version.as_u64() > Some(SCHEMA_VERSION.into()) {
         return Err(format!(
             "has the newer schema version {version}, and this release reads version {SCHEMA_VERSION}; upgrade gpu-streamdiag"
         ));
     }
-    Err(match (Report::deserialize(&value), writer) {
-        (Ok(report), _) if is_current(&report) => return Ok(report),
-        (Ok(_), _) => format!("has the unknown schema version {version}"),
+    let writer = value["tool_version"].as_str().map(str::to_owned);
+    let omitted = omit_unknown_details(&mut value);
+    Err(match (Report::deserialize(value), writer.as_deref()) {
+        (Ok(report), _) if is_current(&report) => return Ok((report, omitted)),
+        (Ok(report), _) => format!("has the unknown schema version {}", report.schema_version),
         (Err(error), Some(env!("CARGO_PKG_VERSION"))) => format!("is a damaged report: {error}"),
         (Err(error), Some(writer)) => {
             format!("is damaged, or needs the release that wrote it ({writer}): {error}")
         }
         (Err(_), None) => "is not a gpu-streamdiag report: it has no tool_version".into(),
     })
+}
+
+/// A later release may know kinds of wait that this one does not. The verdict and the words of each
+/// finding stand without these details.
+fn omit_unknown_details(report: &mut Value) -> Option<&'static str> {
+    fn omit<T: DeserializeOwned>(parent: &mut Value, name: &'static str) -> Option<&'static str> {
+        Option::<T>::deserialize(parent.get(name)?).err()?;
+        parent.as_object_mut()?.remove(name).map(|_| name)
+    }
+    let mut omitted = report.get_mut("measurements").and_then(|it| omit::<Job>(it, "evidence"));
+    for finding in report.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten() {
+        omitted = omitted
+            .or(omit::<Root>(finding, "root"))
+            .or(omit::<Vec<Link>>(finding, "chain"))
+            .or(omit::<Vec<ThreadState>>(finding, "threads"));
+    }
+    omitted
 }
 
 /// A store that keeps every number as a float gives 3 back as 3.0.

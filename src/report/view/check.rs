@@ -1,5 +1,7 @@
 //! A row for each GPU.
 
+use indicatif::BinaryBytes;
+
 use super::{Block, Table, latch};
 use crate::report::model::{
     CheckMeasurements, CheckSettings, CheckStatus, DeviceResult, Report, Verdict, WaitMode, name_of,
@@ -31,7 +33,25 @@ pub fn blocks(report: &Report, settings: &CheckSettings, found: &CheckMeasuremen
         let medians = settings.wait.iter().map(|&wait| median(found, result, wait));
         [index(result)].into_iter().chain(medians).collect()
     });
-    vec![
+    let health = found.results.iter().filter_map(|result| {
+        let health = result.health.as_ref()?;
+        let known = |text: Option<String>| text.unwrap_or("unknown".into());
+        let remapping = match (health.remapping_failed, health.remapping_pending) {
+            (Some(true), _) => "failed",
+            (_, Some(true)) => "pending",
+            (_, Some(false)) => "none pending",
+            (_, None) => "unknown",
+        };
+        Some([
+            index(result),
+            known(health.memory.map(|memory| BinaryBytes(memory.free_bytes).to_string())),
+            known(health.memory.map(|memory| BinaryBytes(memory.used_bytes).to_string())),
+            known(health.uncorrected_ecc_errors.map(units::count)),
+            remapping.into(),
+        ])
+    });
+    let health: Vec<_> = health.collect();
+    let mut blocks = vec![
         Block::Verbose(
             found.latch_runs.iter().flat_map(|run| latch::blocks(report, run)).collect(),
         ),
@@ -46,7 +66,14 @@ pub fn blocks(report: &Report, settings: &CheckSettings, found: &CheckMeasuremen
             rows: medians.collect(),
             right_aligned: (0..=settings.wait.len()).collect(),
         }),
-    ]
+    ];
+    if !health.is_empty() {
+        blocks.extend([
+            Block::Heading("Memory".into()),
+            Block::table([">GPU", ">free", ">in use", ">uncorrected errors", "remapping"], health),
+        ]);
+    }
+    blocks
 }
 
 pub fn summary(settings: &CheckSettings, found: &CheckMeasurements) -> String {
