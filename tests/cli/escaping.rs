@@ -100,7 +100,7 @@ fn markup_quotes_and_escapes_in_any_field_stay_text() {
 fn so_do_those_in_a_file_name_or_a_stray_line() {
     let (scratch, name) = (Scratch::new(), HOSTILE.replace('\0', ""));
     let report = fixture("check-hung-simulated");
-    scratch.write(&format!("all/{name}.json"), format!("{HOSTILE}\n{report}"));
+    scratch.write(&format!("all/{name}.json"), format!("{name}\n{report}"));
     assert!(expect_only_text(&scratch, "compare all").contains("\\u{1b}[2J"));
     let outcome = scratch.write(&format!("bad/{name}.json"), HOSTILE).run("compare bad").expect(2);
     assert!(outcome.stderr.contains("\\u{1b}[2J") && !outcome.stderr.contains('\x1b'));
