@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrayvec::ArrayString;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Link, Root, ThreadState, name_of};
@@ -57,6 +57,7 @@ pub enum Severity {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
+#[schemars(transform = known_kinds)]
 pub enum Kind {
     Stall,
     Hang,
@@ -96,6 +97,12 @@ pub enum Kind {
     Later(ArrayString<44>),
 }
 
+/// The untagged variant would wrap the schema's list of names in an `anyOf`.
+fn known_kinds(schema: &mut Schema) {
+    let known = schema.pointer("/anyOf/0").and_then(|known| known.clone().try_into().ok());
+    *schema = known.expect("the known kinds come first");
+}
+
 impl Kind {
     /// Whether an error of this kind leaves a run unconcluded, and not failed.
     pub fn is_inconclusive(self) -> bool {
@@ -114,6 +121,8 @@ impl Kind {
             SlowRun,
             LatencyBudget,
             MissingGpu,
+            MemoryInUse,
+            GpuHealth,
             Regression,
             Outlier,
             Hazard,
