@@ -90,8 +90,8 @@ impl Dumps {
     }
 
     /// Asks each process of a hung job that may have a kernel running. That ends the process.
-    pub fn request(&mut self, snapshots: &[Snapshot]) {
-        let open = snapshots.iter().filter(|it| it.stalls().any(|(_, stall)| !stall.has_ended));
+    pub fn request<'a>(&mut self, snapshots: impl Iterator<Item = &'a Snapshot>) {
+        let open = snapshots.filter(|it| it.stalls().any(|(_, stall)| !stall.has_ended));
         for state in open.flat_map(|it| &it.processes).filter(|state| may_run_kernel(state)) {
             self.requests.entry(state.pid).or_insert_with(|| {
                 let mut options = File::options();
