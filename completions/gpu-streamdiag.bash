@@ -197,13 +197,17 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__check)
-            opts="-o -d -v -q -h --expect-gpus --deadline --duration --threshold --init-timeout --output --junit --sarif --prometheus --html --brief --device --hang-timeout --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -d -v -q -h --expect-gpus --min-free --deadline --duration --threshold --init-timeout --output --junit --sarif --prometheus --html --brief --device --hang-timeout --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --expect-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-free)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -347,7 +351,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__explain)
-            opts="-o -v -q -h --output --junit --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
+            opts="-o -v -q -h --output --junit --sarif --prometheus --html --brief --simulate --simulate-gpus --json --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -362,6 +366,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1061,8 +1069,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__watch)
-            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --gpu-dump --output --junit --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
-            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --kill-on-hang --error-exitcode --dump-signal --marks --fail-on --baseline --update-baseline --warmup --output --junit --sarif --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -v -q -h --threshold --hang-timeout --init-timeout --idle-timeout --kill-on-hang --error-exitcode --dump-signal --marks --gpu-dump --fail-on --baseline --update-baseline --warmup --output --junit --sarif --prometheus --html --brief --trace --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1077,6 +1084,10 @@ _gpu__streamdiag() {
                     return 0
                     ;;
                 --init-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --idle-timeout)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -242,6 +242,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s v
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l expect-gpus -d 'Fail if fewer GPUs than this are visible' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l min-free -d 'Fail if a GPU has less free memory than this, such as 70GiB or 90%' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l deadline -d 'Stop after this long, start-up included' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l duration -d 'How long to soak each wait mode' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l threshold -d 'When a call or a round counts as stalled; one stall is a warning, and a second a failure' -r
@@ -401,8 +402,9 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand hazards" -
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l threshold -d 'Report a call that blocks for this long, unless waiting is its purpose' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l hang-timeout -d 'Report a hang when a call, a callback or a wait has lasted this long [default: 60s]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l init-timeout -d 'The same for the driver\'s start-up [default: 60s, or the hang timeout if that is more]' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l idle-timeout -d 'Report a hang when no process has given the GPU work for this long [default: never]' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l error-exitcode -d 'Exit with this status if the program exits 0 but there is an error finding' -r
-complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print every thread\'s state on this signal, such as USR2, and keep it from the program' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l dump-signal -d 'Print and save every thread\'s state on this signal, such as USR2, and keep it from the program' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -l marks -d 'How often the GPU reports its progress, which tells which launch is stuck or has faulted' -r -f -a "auto\t'Within a small budget: exact when launches are sparse, and otherwise to within 64 launches'
 all\t'Before every launch. It also sets CUDA_SCALE_LAUNCH_QUEUES=4x, to make room for the marks'
 off\t'Never: nothing is added to any stream'"
@@ -457,6 +459,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s 
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -s o -l output -d 'Also save the JSON document; in any FILE, %h, %p and %r are the host, process and rank' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l junit -d 'Also save JUnit XML, for CI' -r -F
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l sarif -d 'Also save SARIF, which puts findings on the lines of a pull request' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l prometheus -d 'Also save metrics, for node_exporter\'s textfile collector' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l html -d 'Also save a self-contained web page' -r -F
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand explain" -l simulate -d 'Use the built-in simulated driver and no GPU, optionally with one of the `faults`' -r -f -a "healthy\t''
