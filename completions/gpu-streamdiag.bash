@@ -261,13 +261,17 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__check)
-            opts="-o -d -v -q -h --expect-gpus --deadline --duration --threshold --init-timeout --output --junit --sarif --prometheus --html --brief --device --hang-timeout --json --simulate --simulate-gpus --verbose --quiet --help"
+            opts="-o -d -v -q -h --expect-gpus --min-free --deadline --duration --threshold --init-timeout --output --junit --sarif --prometheus --html --brief --device --hang-timeout --json --simulate --simulate-gpus --verbose --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --expect-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-free)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

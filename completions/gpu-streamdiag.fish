@@ -243,6 +243,7 @@ complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s v
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s q -l quiet -d 'Show no progress and no warnings on standard error'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand soak" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l expect-gpus -d 'Fail if fewer GPUs than this are visible' -r
+complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l min-free -d 'Fail if a GPU has less free memory than this, such as 70GiB or 90%' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l deadline -d 'Stop after this long, start-up included' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l duration -d 'How long to soak each wait mode' -r
 complete -c gpu-streamdiag -n "__fish_gpu_streamdiag_using_subcommand check" -l threshold -d 'When a call or a round counts as stalled; one stall is a warning, and a second a failure' -r

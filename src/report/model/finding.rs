@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use arrayvec::ArrayString;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Link, Root, ThreadState, name_of};
@@ -56,6 +57,7 @@ pub enum Severity {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
+#[schemars(transform = known_kinds)]
 pub enum Kind {
     Stall,
     Hang,
@@ -82,11 +84,23 @@ pub enum Kind {
     SlowRun,
     LatencyBudget,
     MissingGpu,
+    MemoryInUse,
+    GpuHealth,
     Regression,
     Outlier,
     Mismatch,
     Hazard,
     Setup,
+    // A kind from a later release keeps its name. serde needs this variant to be the last.
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Later(ArrayString<44>),
+}
+
+/// The untagged variant would wrap the schema's list of names in an `anyOf`.
+fn known_kinds(schema: &mut Schema) {
+    let known = schema.pointer("/anyOf/0").and_then(|known| known.clone().try_into().ok());
+    *schema = known.expect("the known kinds come first");
 }
 
 impl Kind {
@@ -107,6 +121,8 @@ impl Kind {
             SlowRun,
             LatencyBudget,
             MissingGpu,
+            MemoryInUse,
+            GpuHealth,
             Regression,
             Outlier,
             Hazard,
