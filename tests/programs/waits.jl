@@ -18,7 +18,7 @@ end
 @noinline free(pointer) = @ccall CUDA.cuMemFree_v2(pointer::UInt64)::Cint  # frees
 
 @noinline function release!(pointers)
-    println(map(free, pointers))  # releases
+    println(sum(free, pointers))  # releases
 end
 
 wait(@async ARGS[1] == "hang" ? await_gpu_signal() : release!(UInt64[8]))  # starts the task
