@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use super::unwind::{Top, UNKNOWN_FP};
 use crate::abi::record::Registers;
 use crate::system::procfs::Stat;
+use crate::system::status::Status;
 
 /// A thread that is deep in the kernel may never stop.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
@@ -71,19 +72,16 @@ impl Task {
         Ok(call.and_then(|call| Some(Sleep { call, pc: last()?, sp: last()? })))
     }
 
-    fn counter(text: &str, name: &str) -> Option<u64> {
-        text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-    }
-
     /// How often it has gone to sleep.
-    fn sleeps(self) -> io::Result<Option<u64>> {
-        Ok(Self::counter(&self.read("status")?, "voluntary_ctxt_switches:"))
+    fn sleeps(self) -> io::Result<u64> {
+        Ok(Status::of(self.tid).ok_or(io::ErrorKind::NotFound)?.sleeps)
     }
 
     /// The count of sleeps is read last, since it is what changes if a write begins to block.
     fn activity(self) -> io::Result<Activity> {
         let io = self.read("io").unwrap_or_default();
-        let transfers = ["syscr:", "syscw:"].map(|name| Self::counter(&io, name));
+        let count = |name| io.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+        let transfers = ["syscr: ", "syscw: "].map(count);
         Ok(Activity { transfers, sleep: self.sleep()?, sleeps: self.sleeps()? })
     }
 
@@ -120,7 +118,7 @@ struct Activity {
     /// Its finished reads and writes.
     transfers: [Option<u64>; 2],
     sleep: Option<Sleep>,
-    sleeps: Option<u64>,
+    sleeps: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]

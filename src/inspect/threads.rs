@@ -10,6 +10,7 @@ use super::{KnownThread, ThreadView, stacks, symbols};
 use crate::abi::record::QUERIER_NAME;
 use crate::evidence::{Blocker, Frame};
 use crate::system::procfs::{self, Stat};
+use crate::system::status::Status;
 
 const FORBIDDEN: &str = "no stack: this process may not be read. Allow ptrace: set \
     kernel.yama.ptrace_scope to 1 or less, or give a container CAP_SYS_PTRACE";
@@ -17,6 +18,8 @@ const FORBIDDEN: &str = "no stack: this process may not be read. Allow ptrace: s
 /// A thread whose frames have no names yet.
 struct Reading {
     tid: u32,
+    /// In a container, the id by which it knows itself is not the host's.
+    inner_tid: u32,
     name: String,
     pthread: Option<u64>,
     stack_pointer: Option<u64>,
@@ -41,7 +44,8 @@ pub fn read(
         let unwound = stacks.remove(&tid)?;
         let stack_pointer = unwound.as_ref().ok().map(|it| it.pointer);
         let (pthread, native) = (known.map(|known| known.pthread), unwound.map(|it| it.frames));
-        Some(Reading { tid, name, pthread, stack_pointer, native })
+        let inner_tid = Status::of(tid).map_or(tid, |status| status.inner_id);
+        Some(Reading { tid, inner_tid, name, pthread, stack_pointer, native })
     });
     let readings: Vec<_> = readings.collect();
     let (mut python, python_gap) = match runtimes.threads(space, files) {
@@ -62,7 +66,7 @@ fn is_same(space: &Space, reading: &Reading, thread: &RuntimeThread) -> bool {
     let stack = || space.mapping(reading.stack_pointer?).map(|(_, range)| range);
     match (reading.pthread, thread.tid) {
         (Some(pthread), _) => pthread == thread.pthread,
-        (None, Some(tid)) if tid == reading.tid => true,
+        (None, Some(tid)) if tid == reading.inner_tid => true,
         _ if reading.tid == space.pid && thread.name.as_deref() == Some("MainThread") => true,
         _ => stack().is_some_and(|stack| stack.contains(&thread.pthread)),
     }

@@ -1,6 +1,7 @@
 """Threads that never call the driver, so their stacks can be read only from outside."""
 
 import ctypes
+import itertools
 import sys
 import threading
 
@@ -29,7 +30,7 @@ def sorts():
 
 
 def spins():
-    while True: pass  # fmt: skip # noqa: E701 # spins
+    any(False for _ in itertools.count())  # spins
 
 
 for body, name in [(waits, "lecteur-é"), (sorts, "sorter"), (spins, "spinner")]:
