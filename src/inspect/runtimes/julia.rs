@@ -64,16 +64,18 @@ impl Runtime for Julia {
 }
 
 fn as_julia(frame: Frame) -> Frame {
-    let function = frame.function.as_deref().map(|it| method_name(it).unwrap_or(it).into());
+    let function = frame.function.as_deref().map(|it| method_name(it).unwrap_or(it.into()));
     let file = frame.file.as_deref().map(|it| it.trim_start_matches("./").to_owned());
     let origin = file.as_deref().map_or(Origin::Library, origin);
     Frame { language: Language::Julia, origin, function, file, ..frame }
 }
 
 /// `wait` for `julia_wait_1234`, or for `julia_wait_1234.1`, which is a copy for another processor.
-fn method_name(symbol: &str) -> Option<&str> {
+fn method_name(symbol: &str) -> Option<String> {
     let numbered = METHOD_PREFIXES.iter().find_map(|prefix| symbol.strip_prefix(prefix))?;
     let (name, number) = numbered.rsplit_once('_')?;
+    // In a library, these stand for the two signs that are common in names.
+    let name = name.replace("NOT.", "!").replace("YY.", "#");
     number.starts_with(|c: char| c.is_ascii_digit()).then_some(name)
 }
 
@@ -108,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_method_is_named_as_it_was_written() {
-        assert_eq!(method_name("julia_copy_to!_1234.1"), Some("copy_to!"));
+        assert_eq!(method_name("julia_copy_toNOT._1234.1").as_deref(), Some("copy_to!"));
         assert_eq!(method_name("julia_set_up"), None);
     }
 }
