@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
+use serde::de::value::{self, U32Deserializer};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Link, Root, ThreadState, name_of};
@@ -111,12 +112,11 @@ impl Kind {
             Outlier,
             Hazard,
         ];
-        let names = schemars::schema_for!(Self).get("enum").cloned();
-        let all = names.and_then(|names| Vec::<Self>::deserialize(names).ok()).unwrap_or_default();
+        let nth = |index| Self::deserialize(U32Deserializer::<value::Error>::new(index)).ok();
         let is_of_jobs = |kind: &Self| {
             !of_probes.contains(kind) && !kind.is_inconclusive() && *kind != StaleBaseline
         };
-        all.into_iter().filter(is_of_jobs).collect()
+        (0..).map_while(nth).filter(is_of_jobs).collect()
     }
 }
 
