@@ -127,12 +127,11 @@ impl Kind {
             Outlier,
             Hazard,
         ];
-        let names = schemars::schema_for!(Self).get("enum").cloned();
-        let all = names.and_then(|names| Vec::<Self>::deserialize(names).ok()).unwrap_or_default();
+        let nth = |index| Self::deserialize(U32Deserializer::<value::Error>::new(index)).ok();
         let is_of_jobs = |kind: &Self| {
             !of_probes.contains(kind) && !kind.is_inconclusive() && *kind != StaleBaseline
         };
-        all.into_iter().filter(is_of_jobs).collect()
+        (0..).map_while(nth).filter(is_of_jobs).collect()
     }
 }
 
