@@ -17,7 +17,7 @@ pub mod scenario;
 
 pub use call::{Call, Role};
 #[allow(unused_imports, reason = "only the shim reads arguments")]
-pub use call::{Transfer, KNOWN_CUDA_VERSION, Signature, StreamArgument, version_in};
+pub use call::{KNOWN_CUDA_VERSION, Signature, StreamArgument, Transfer, version_in};
 pub use code::Code;
 pub use in_flight::InFlight;
 

@@ -51,7 +51,10 @@ impl Draft {
         if other.times.longest > self.times.longest {
             std::mem::swap(self, &mut other);
         }
-        let is_stall = matches!(self.finding.kind, Kind::Hang | Kind::Deadlock | Kind::LongWait);
+        let is_stall = matches!(
+            self.finding.kind,
+            Kind::Hang | Kind::Deadlock | Kind::LongWait | Kind::RankMissing
+        );
         if is_stall
             && self.pids.is_disjoint(&other.pids)
             && self.finding.threads.len() < MOST_THREADS

@@ -12,6 +12,7 @@ mod incidents;
 pub mod lines;
 pub mod measurements;
 pub mod places;
+pub mod ranks;
 mod roots;
 mod rules;
 mod scene;
@@ -29,6 +30,7 @@ pub fn findings(job: &Job) -> Vec<Finding> {
     let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
     let mut findings =
         draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
+    findings.extend(ranks::findings(job, &findings));
     findings.extend(gaps::findings(job).chain(job.snapshots.iter().flat_map(attached::gaps)));
     findings.into_iter().map(lines::name_test).collect()
 }

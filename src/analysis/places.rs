@@ -31,8 +31,12 @@ pub struct Group<'a> {
 
 /// Ranks come first, and larger groups before smaller ones.
 pub fn groups(snapshot: &Snapshot) -> Vec<Group<'_>> {
+    among(snapshot.processes.iter())
+}
+
+pub fn among<'a>(states: impl Iterator<Item = &'a ProcessState>) -> Vec<Group<'a>> {
     let (mut groups, mut indices) = (Vec::<Group>::new(), HashMap::new());
-    for state in &snapshot.processes {
+    for state in states {
         let thread = chief_thread(state);
         let is_busy = state.threads.iter().any(is_busy);
         let doing = doing(state, thread, is_busy);
@@ -98,21 +102,13 @@ impl<'a> Group<'a> {
         let ids = self.members.iter().map(|state| state.rank.unwrap_or(state.pid));
         let mut ids: Vec<_> = ids.collect();
         ids.dedup();
-        let runs: Vec<_> = ids.chunk_by(|a, b| b - a == 1).collect();
-        let run = |run: &&[u32]| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        };
-        let list = Vec::from_iter(runs.iter().take(MOST_RUNS).map(run)).join(",");
-        let rest: usize = runs.iter().skip(MOST_RUNS).map(|run| run.len()).sum();
-        let rest = (rest > 0).then(|| format!(" and {} more", units::count(rest as u64)));
         let noun = match (self.members[0].rank, self.members.len()) {
             (Some(_), 1) => "rank",
             (Some(_), _) => "ranks",
             (None, 1) => "process",
             (None, _) => "processes",
         };
-        format!("{noun} {list}{}", rest.unwrap_or_default())
+        format!("{noun} {}", list(&ids))
     }
 
     pub fn text(&self) -> String {
@@ -122,6 +118,20 @@ impl<'a> Group<'a> {
             if self.members.len() == 1 { "is" } else { "are" },
             self.doing
         )
+    }
+}
+
+/// `0-2,4-63`, of numbers that are in order and distinct.
+pub fn list(ids: &[u32]) -> String {
+    let runs: Vec<_> = ids.chunk_by(|a, b| b - a == 1).collect();
+    let run = |run: &&[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let list = Vec::from_iter(runs.iter().take(MOST_RUNS).map(run)).join(",");
+    match runs.iter().skip(MOST_RUNS).map(|run| run.len() as u64).sum() {
+        0 => list,
+        rest => format!("{list} and {} more", units::count(rest)),
     }
 }
 
@@ -138,7 +148,7 @@ pub fn is_moving(state: &ProcessState) -> bool {
 }
 
 /// The thread that stands for a process: the first, unless another says more.
-fn chief_thread(state: &ProcessState) -> Option<&Thread> {
+pub fn chief_thread(state: &ProcessState) -> Option<&Thread> {
     state.threads.iter().min_by_key(|thread| {
         let is_own = state.stacks.frames(thread.stack).any(Frame::is_users);
         let is_at_work = is_busy(thread) || (thread.call.is_some() && !thread.is_polling);

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::ranks::meetings::{Meeting, Meetings};
+use super::ranks::mismatch::{self, Mismatch};
 use crate::abi::Role;
 use crate::evidence::{
     Blocker, CallSpan, HostMemory, Limits, Lock, Op, OpId, ProcessState, Stream, Thread,
@@ -25,12 +27,19 @@ pub enum Part {
     DriverLock(u32),
     /// The mutex or read-write lock at this address.
     Lock(u64),
+    /// The meeting with this index. Its node belongs to its first waiter.
+    Meeting(usize),
+    /// The whole process, as a rank that is missed.
+    Rank,
 }
 
 pub struct Scene<'a> {
     /// By rank and process id, so that their order in the evidence does not matter.
     pub processes: Vec<Subject<'a>>,
     pub limits: Limits,
+    pub meetings: Meetings<'a>,
+    /// By communicator.
+    mismatches: HashMap<u64, Mismatch<'a>>,
 }
 
 /// One process of a scene.
@@ -58,7 +67,27 @@ impl<'a> Scene<'a> {
                 calls,
             }
         };
-        Self { processes: states.into_iter().enumerate().map(subject).collect(), limits }
+        let meetings = Meetings::of(&states);
+        let mismatches = meetings
+            .members
+            .iter()
+            .filter_map(|(&id, it)| Some((id, mismatch::first(it)?)))
+            .collect();
+        Self {
+            processes: states.into_iter().enumerate().map(subject).collect(),
+            limits,
+            meetings,
+            mismatches,
+        }
+    }
+
+    pub fn meeting(&self, node: Node) -> Option<&Meeting<'a>> {
+        let Part::Meeting(index) = node.part else { return None };
+        self.meetings.all.get(index)
+    }
+
+    pub fn mismatch(&self, communicator: u64) -> Option<&Mismatch<'a>> {
+        self.mismatches.get(&communicator)
     }
 
     pub fn state(&self, node: Node) -> &'a ProcessState {

@@ -8,8 +8,8 @@ use super::common::OutputArgs;
 
 #[derive(Args)]
 pub struct ExplainArgs {
-    /// GPU core dumps, as the driver or `watch --gpu-dump` wrote them
-    #[arg(value_name = "FILE", required = true)]
+    /// Reports of `watch` or `attach` from one job, folders of them, or GPU core dumps (- for standard input)
+    #[arg(value_name = "FILE|FOLDER", required = true)]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
     pub output: OutputArgs,

@@ -31,7 +31,9 @@ const COLLECTIVES: [Call; 8] = [
 ];
 
 /// What the ranks of a collective must agree on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Terms {
     pub call: Call,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -113,7 +115,8 @@ impl Block {
             let (&[kind, data_type, reduction], rest) = bytes.split_first_chunk()?;
             let (&count, rest) = rest.split_first_chunk()?;
             let (&root, rest) = rest.split_first_chunk()?;
-            let (call, stack) = (*COLLECTIVES.get(usize::from(kind))?, u32::from_le_bytes(*rest.first_chunk()?));
+            let (call, stack) =
+                (*COLLECTIVES.get(usize::from(kind))?, u32::from_le_bytes(*rest.first_chunk()?));
             let (count, root) = (u64::from_le_bytes(count), u32::from_le_bytes(root));
             Some((Terms { call, count, data_type, reduction, root }, (stack != 0).then_some(stack)))
         };

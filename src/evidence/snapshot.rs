@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attached, Blocker, CallSpan, Ending, Look, Motion, Nccl, StackId, Stacks, Standstill, Usage, Work,
-    is_default,
+    Attached, Blocker, CallSpan, Ending, Look, Motion, Nccl, StackId, Stacks, Standstill, Usage,
+    Work, is_default,
 };
 use crate::abi::{Call, Code};
 

@@ -56,7 +56,14 @@ pub unsafe fn wrapper(bound: *const AtomicU64, arguments: &Arguments) -> u32 {
         match local.slots().filter(|slots| slots.thread.call.since_ns().is_none()) {
             Some(slots) if call.role() == Role::Nccl => match slots.thread.nccl.since_ns() {
                 Some(_) => pass_on(binding, call, arguments),
-                None => nccl::run(Passage { local, slots, binding, call, arguments, event: local.begin(call) }),
+                None => nccl::run(Passage {
+                    local,
+                    slots,
+                    binding,
+                    call,
+                    arguments,
+                    event: local.begin(call),
+                }),
             },
             Some(slots) => {
                 let event = CallEvent { object: arguments[0], ..local.begin(call) };

@@ -93,7 +93,9 @@ fn redirect(object: Object) {
     }
     let stand_in = |name: &CStr| match name.to_bytes() {
         b"dlsym" => Some(arch::dlsym as *const () as usize),
-        [b'c', b'u', ..] | [b'n', b'c', ..] => Export::named(name)?.binding().stub_for(lookup::find(handle, name)?),
+        [b'c', b'u', ..] | [b'n', b'c', ..] => {
+            Export::named(name)?.binding().stub_for(lookup::find(handle, name)?)
+        }
         _ => None,
     };
     // SAFETY: the object is loaded, and each stand-in behaves as the function that it replaces.

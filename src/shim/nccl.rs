@@ -49,7 +49,13 @@ pub fn run(mut passage: Passage) -> u32 {
         }
         tell(&passage, passage.event);
     }
-    let shown = CallEvent { kind: EventKind::CALL, code: 0, name: 0, op: OpRef::default(), ..passage.event };
+    let shown = CallEvent {
+        kind: EventKind::CALL,
+        code: 0,
+        name: 0,
+        op: OpRef::default(),
+        ..passage.event
+    };
     thread.polling.leave();
     thread.nccl.enter(call, &shown);
     let count = passage.binding.signature(call).arguments;
@@ -97,24 +103,33 @@ fn describe_other(passage: &mut Passage) {
     // SAFETY: NCCL is about to read as much at the same address.
     let hash_at = |address: u64, words: usize| unsafe {
         let words = (0..words).filter(|_| address != 0);
-        words.fold(0, |hash, index| Arena::mix(hash, (address as *const u32).add(index).read_unaligned().into()))
+        words.fold(0, |hash, index| {
+            Arena::mix(hash, (address as *const u32).add(index).read_unaligned().into())
+        })
     };
     match passage.call {
         Call::NcclCommInitRank | Call::NcclCommInitRankConfig => {
-            let (id, rank) = if ID_IS_ON_STACK { (arguments.caller.sp, 2) } else { (arguments[2], 3) };
-            (event.extra, event.name, event.code) = (hash_at(id, 2 * ID_WORDS), arguments.int(1), arguments.int(rank));
+            let (id, rank) =
+                if ID_IS_ON_STACK { (arguments.caller.sp, 2) } else { (arguments[2], 3) };
+            (event.extra, event.name, event.code) =
+                (hash_at(id, 2 * ID_WORDS), arguments.int(1), arguments.int(rank));
         }
         Call::NcclCommInitRankScalable => {
             let words = if arguments.int(3) as i32 > 0 { 2 * ID_WORDS } else { 0 };
-            (event.extra, event.name, event.code) = (hash_at(arguments[4], words), arguments.int(1), arguments.int(2));
+            (event.extra, event.name, event.code) =
+                (hash_at(arguments[4], words), arguments.int(1), arguments.int(2));
         }
         Call::NcclCommInitAll => {
-            (event.extra, event.name) = (Arena::mix(event.began_ns, event.tid.into()), arguments.int(1));
+            (event.extra, event.name) =
+                (Arena::mix(event.began_ns, event.tid.into()), arguments.int(1));
         }
-        Call::NcclCommSplit => (event.object, event.extra) = (arguments[0], arguments.int(1).into()),
+        Call::NcclCommSplit => {
+            (event.object, event.extra) = (arguments[0], arguments.int(1).into())
+        }
         Call::NcclCommShrink => {
             // The ranks that leave may be listed in any order.
-            let leavers = (0..u64::from((arguments.int(2) as i32).max(0) as u32)).filter(|_| arguments[1] != 0);
+            let leavers = (0..u64::from((arguments.int(2) as i32).max(0) as u32))
+                .filter(|_| arguments[1] != 0);
             let hashes = leavers.map(|index| hash_at(arguments[1] + 4 * index, 1));
             (event.object, event.extra) = (arguments[0], hashes.fold(0, u64::wrapping_add));
         }
@@ -166,11 +181,13 @@ fn introduce(passage: &Passage, communicator: u64) {
 fn ask(passage: &Passage, communicator: u64) -> Option<(u32, u32)> {
     type Getter = unsafe extern "C" fn(u64, &mut u32) -> u32;
     // SAFETY: the loader gives a C string.
-    let library = unsafe { sys::dlopen(sys::describe(passage.binding.address())?.file, sys::IF_LOADED) };
+    let library =
+        unsafe { sys::dlopen(sys::describe(passage.binding.address())?.file, sys::IF_LOADED) };
     let get = |name: &CStr| {
         let (getter, mut value) = (lookup::find(library, name)?, 0);
         // SAFETY: that is its signature, and the program is using the same communicator.
-        let code = unsafe { std::mem::transmute::<usize, Getter>(getter)(communicator, &mut value) };
+        let code =
+            unsafe { std::mem::transmute::<usize, Getter>(getter)(communicator, &mut value) };
         (code == SUCCESS).then_some(value)
     };
     Some((get(c"ncclCommUserRank")?, get(c"ncclCommCount")?))
@@ -180,6 +197,9 @@ fn ask(passage: &Passage, communicator: u64) -> Option<(u32, u32)> {
 #[inline(always)]
 pub fn on_graph_launch(passage: &Passage) {
     if HAS_CAPTURED.load(Relaxed) {
-        tell(passage, CallEvent { kind: EventKind::NCCL, flags: Flags::default(), ..passage.event });
+        tell(
+            passage,
+            CallEvent { kind: EventKind::NCCL, flags: Flags::default(), ..passage.event },
+        );
     }
 }

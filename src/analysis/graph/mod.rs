@@ -33,6 +33,13 @@ pub enum Rule {
     Child,
     /// From a lock to the thread that has it.
     Holder,
+    /// From a transfer, or the thread that is starting it, to its meeting.
+    Collective,
+    /// From a meeting to a rank that has not entered it, and from there to that rank's thread.
+    Missing,
+    Occupied,
+    /// From a meeting to the work that a rank has queued before it.
+    QueuedBehind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

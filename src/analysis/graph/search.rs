@@ -78,7 +78,10 @@ impl<'a> Search<'a> {
         let is_blocked =
             is_on_cycle || self.graph.firm_edges(node).any(|it| self.unfinished.contains(&it.0));
         let Some((stream, op)) = self.scene.op(node) else {
-            self.unfinished.insert(node);
+            // A meeting that all have entered may be over.
+            if is_blocked || self.scene.meeting(node).is_none() {
+                self.unfinished.insert(node);
+            }
             return;
         };
         if is_blocked || stream.is_behind_mark(op) {

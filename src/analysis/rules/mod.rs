@@ -10,6 +10,7 @@ pub mod full_queue;
 mod gil;
 mod legacy_stream;
 mod locks;
+pub mod nccl;
 mod stream_order;
 
 use super::graph::Graph;
@@ -44,6 +45,7 @@ pub fn draw(scene: &Scene) -> Graph {
         RULES.iter().for_each(|rule| rule(subject, &mut graph));
     }
     locks::draw(scene, &mut graph);
+    nccl::draw(scene, &mut graph);
     // It comes last, since it is only for callbacks that nothing else explains.
     callbacks::draw_long_callbacks(scene, &mut graph);
     graph

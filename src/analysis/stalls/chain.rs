@@ -57,7 +57,10 @@ pub fn links(
 
 fn link(scene: &Scene, node: Node, text: String, edge: Option<Edge>) -> Link {
     let Root { what, name, location, pid, rank, stream, .. } = roots::of_node(scene, node);
-    let inferred = edge.is_some_and(|edge| edge.certainty != Certainty::Observed);
+    let is_counted =
+        |edge: Edge| matches!(edge.rule, Rule::Collective | Rule::Missing | Rule::QueuedBehind);
+    let inferred =
+        edge.is_some_and(|edge| edge.certainty != Certainty::Observed && !is_counted(edge));
     let (what, name, location) = match edge.map(|edge| edge.rule) {
         Some(Rule::Event) => (What::Event, stream, location),
         Some(Rule::FullQueue) => (What::Queue, stream, None),
@@ -81,6 +84,10 @@ fn who(scene: &Scene, node: Node, neighbour: Option<Node>) -> String {
     let is_plain =
         scene.processes.len() == 1 || neighbour.is_some_and(|it| it.process == node.process);
     if is_plain { label } else { format!("{label} of {}", process_name(state.pid, state.rank)) }
+}
+
+fn process_of(scene: &Scene, node: Node) -> String {
+    process_name(scene.state(node).pid, scene.state(node).rank)
 }
 
 /// `is in cuMemFree at train.py:12 in step`.
@@ -171,6 +178,15 @@ fn hop(
             format!("{waits} {lock}{fate}")
         }
         Rule::Join | Rule::Child => format!("{waits} the end of {}{}", thread(), and_doing()),
+        Rule::Collective => {
+            let lead = if scene.op(from).is_some() { "which is running" } else { waits };
+            format!("{lead} {}", super::ranks::name(scene, scene.meeting(to)?))
+        }
+        Rule::Missing => format!("which {} has not entered", process_of(scene, to)),
+        Rule::Occupied => format!("since its {} {}", thread(), doing(scene, to)),
+        Rule::QueuedBehind => {
+            format!("which {} has queued behind {}", process_of(scene, to), work())
+        }
         Rule::Holder => format!("which is held by {}{}", thread(), and_doing()),
     })
 }

@@ -3,6 +3,7 @@
 mod chain;
 mod locks;
 mod look;
+pub(super) mod ranks;
 mod standstill;
 mod verdict;
 
@@ -11,10 +12,13 @@ use std::collections::{BTreeMap, HashSet};
 use super::draft::Draft;
 use super::graph::{Cause, Search, Trace};
 use super::scene::{Node, Scene, Subject};
-use super::{rules, threads};
+use super::{places, rules, threads};
 use crate::evidence::{Ending, Limits, Snapshot, Stall, Times, WaitId, WaitKind};
-use crate::report::model::{Finding, Kind, Severity, ThreadRole, ThreadState};
+use crate::report::model::{Finding, Kind, Severity, ThreadRole, ThreadState, What};
 use crate::units;
+
+/// A finding has the threads of this many processes.
+const MOST_PROCESSES: usize = 16;
 
 /// One cause.
 pub struct Explained {
@@ -135,12 +139,27 @@ pub fn explain(snapshot: &Snapshot, limits: Limits) -> Vec<Explained> {
                 (
                     it.has_ended,
                     it.wait.kind == WaitKind::Callback,
+                    // A watchdog's polling says less than the wait of the program's own thread.
+                    it.wait.kind == WaitKind::Polling,
                     std::cmp::Reverse(it.wait.span.time),
                 )
             });
             (stall.is_none(), wait, *node)
         });
         explained.push(Group { scene: &scene, search: &search, parties }.explain());
+    }
+    // Where NCCL's calls do not say which rank is to blame, the stacks may.
+    let ranks = places::among(
+        snapshot.processes.iter().filter(|it| it.rank.is_some() && !it.threads.is_empty()),
+    );
+    if ranks.iter().any(|it| it.members[0].rank != ranks[0].members[0].rank) {
+        let sentence = format!("At the time, {}.", places::sentence(&ranks));
+        let findings = explained.iter_mut().map(|it| &mut it.draft.finding);
+        for finding in
+            findings.filter(|it| !matches!(it.kind, Kind::RankMissing | Kind::CollectiveMismatch))
+        {
+            *finding = finding.clone().detail(&sentence);
+        }
     }
     if let Some(first) = explained.first_mut() {
         first.draft.times.add(snapshot.repeats);
@@ -186,7 +205,10 @@ fn unlinked(subject: &Subject, stall: &Stall) -> Option<Explained> {
 fn timed(mut finding: Finding, stall: &Stall) -> Finding {
     let time = stall.wait.span.time;
     if stall.has_ended {
-        finding.severity = Severity::Warning;
+        // Ranks that disagree have computed something wrong, even if they got past it.
+        if !finding.evidence.contains_key("camps") {
+            finding.severity = Severity::Warning;
+        }
         finding = finding
             .detail(format!("It ended after {}, and the program went on.", units::duration(time)));
     }
@@ -201,7 +223,11 @@ impl<'a> Group<'a> {
     fn explain(self) -> Explained {
         let (scene, (lead, stall)) = (self.scene, self.lead());
         let verdict::Verdict { mut finding, site, mut state } = verdict::of(&self);
-        finding.chain = chain::links(scene, &lead.trace, Some(stall), finding.root.as_deref());
+        // A missing rank has what it waits for as its member.
+        let root = finding.root.as_deref();
+        let end =
+            root.and_then(|it| if it.what == What::Rank { it.members.last() } else { Some(it) });
+        finding.chain = chain::links(scene, &lead.trace, Some(stall), end);
         finding.threads = self.threads();
         if let Some(holder) = finding.threads.iter().find(|thread| thread.holds_interpreter_lock) {
             let tid = holder.tid;
@@ -210,8 +236,11 @@ impl<'a> Group<'a> {
         let was_killed = matches!(scene.state(lead.node).ending, Ending::Killed(_));
         if stall.has_ended {
             state = State::Ended;
-        } else if finding.kind == Kind::LongWait && state == State::Stuck && was_killed {
-            (finding.kind, finding.severity) = (Kind::Hang, Severity::Error);
+        } else if finding.severity == Severity::Warning && state == State::Stuck && was_killed {
+            finding.severity = Severity::Error;
+            if finding.kind == Kind::LongWait {
+                finding.kind = Kind::Hang;
+            }
             finding = finding.detail("The program was killed while it was still waiting.");
         }
         let pid = |party: &Party| scene.state(party.node).pid;
@@ -235,6 +264,12 @@ impl<'a> Group<'a> {
         nodes
             .sort_by_key(|&node| scene.thread(node).is_none_or(|thread| thread.callback.is_none()));
         nodes.extend(self.parties.iter().map(|party| party.node));
+        // A few of the waiting ranks stand for the rest.
+        let mut shown = HashSet::new();
+        nodes.retain(|it| {
+            shown.contains(&it.process)
+                || (shown.len() < MOST_PROCESSES && shown.insert(it.process))
+        });
         let mut involved: Vec<_> = nodes.iter().map(|node| node.process).collect();
         involved.sort_unstable();
         involved.dedup();

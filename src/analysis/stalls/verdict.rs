@@ -17,6 +17,11 @@ pub struct Verdict {
 }
 
 pub fn of(group: &Group) -> Verdict {
+    super::ranks::of(group).unwrap_or_else(|| of_process(group))
+}
+
+/// The verdict on the far end of the wait, whichever ranks it has passed through.
+pub fn of_process(group: &Group) -> Verdict {
     let trace = &group.lead().0.trace;
     match &trace.cause {
         graph::Cause::Cycle(_) => deadlock(group.scene, &trace.path),
@@ -132,8 +137,9 @@ fn blocked(group: &Group, candidates: &[Node]) -> Verdict {
 
     // A wait that the program asked for may be meant to last. Any other is a hang.
     let waits = || group.parties.iter().filter_map(|party| party.stall).map(|stall| &stall.wait);
-    let is_unasked =
-        |wait: &&Wait| wait.kind == WaitKind::Call && !wait.span.call.is_explicit_wait();
+    let is_unasked = |wait: &&Wait| {
+        wait.kind == WaitKind::Call && !matches!(wait.span.call.role(), Role::Wait | Role::Nccl)
+    };
     let (kind, cause) = match stall.wait.kind {
         _ if root.what == What::Callback && root.tid.is_some() => (Kind::Hang, Cause::Callback),
         _ if call.role().is_startup() => (Kind::Hang, Cause::StartUp),

@@ -224,6 +224,7 @@ impl Sampler {
         let time = clock::between(self.began_ns, self.last_begun_ns);
         let look = Look { samples: self.samples, time, hang_timeout: self.settings.hang_timeout };
         Job {
+            id: super::job_id(),
             limits: Limits { threshold: hang, hang, init: hang },
             snapshots: vec![Snapshot { look: Some(look), ..self.last.clone() }],
             ..Job::default()

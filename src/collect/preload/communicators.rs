@@ -108,7 +108,9 @@ impl Communicators {
 
     /// Counts a transfer that the call `by` sets going.
     fn transfer(&mut self, event: &CallEvent, by: &CallEvent, streams: Vec<OpRef>) {
-        let (Some(call), Some(&index)) = (Call::from_number(event.call), self.by_handle.get(&event.object)) else {
+        let (Some(call), Some(&index)) =
+            (Call::from_number(event.call), self.by_handle.get(&event.object))
+        else {
             return;
         };
         let Member { communicator, open } = &mut self.all[index];
@@ -120,7 +122,8 @@ impl Communicators {
             reduction: reduction.min(CUSTOM_REDUCTION),
             root: event.code,
         };
-        let (own, peer, stack) = (communicator.rank, event.code, (event.site != 0).then_some(event.site));
+        let (own, peer, stack) =
+            (communicator.rank, event.code, (event.site != 0).then_some(event.site));
         communicator.tid = by.tid;
         let (lane, position) = match call {
             // NCCL passes over an empty collective, and a rank needs nobody to reach itself.
@@ -128,7 +131,8 @@ impl Communicators {
             Call::NcclSend | Call::NcclRecv if peer == own || peer >= communicator.size => return,
             Call::NcclSend | Call::NcclRecv => {
                 let is_receive = call == Call::NcclRecv;
-                let count = &mut communicator.peers.entry(peer.to_string()).or_default()[usize::from(is_receive)];
+                let count = &mut communicator.peers.entry(peer.to_string()).or_default()
+                    [usize::from(is_receive)];
                 *count += 1;
                 (if is_receive { Lane::Pair(peer, own) } else { Lane::Pair(own, peer) }, *count - 1)
             }
@@ -143,7 +147,8 @@ impl Communicators {
                 (Lane::Collective, position)
             }
         };
-        let entry = Entry { communicator: index, lane, position, terms, stack, op: None, tid: None };
+        let entry =
+            Entry { communicator: index, lane, position, terms, stack, op: None, tid: None };
         let is_in_graph = by.call == Call::GraphLaunch.number();
         self.remember(Recent { entry, call: (by.tid, by.began_ns), streams, is_in_graph });
     }
@@ -187,7 +192,8 @@ impl Communicators {
         };
         let terms = Terms { call, count: 0, data_type: 0, reduction: 0, root: 0 };
         let stack = (event.site != 0).then_some(event.site);
-        let entry = Entry { communicator: index, lane, position, terms, stack, op: None, tid: None };
+        let entry =
+            Entry { communicator: index, lane, position, terms, stack, op: None, tid: None };
         let call = (event.tid, if event.flags.has(Flags::GROUPED) { 0 } else { event.began_ns });
         self.remember(Recent { entry, call, streams: Vec::new(), is_in_graph: false });
     }
@@ -220,7 +226,11 @@ impl Communicators {
     /// A split that does not block gives its handle later. It is known again only if no other is due.
     fn described(&mut self, event: &CallEvent) {
         let is_live = |&index: &usize| !self.all[index].communicator.is_closed;
-        let is_due = |index: &usize| is_live(index) && self.all[*index].communicator.size == 0 && self.all[*index].communicator.handle == 0;
+        let is_due = |index: &usize| {
+            is_live(index)
+                && self.all[*index].communicator.size == 0
+                && self.all[*index].communicator.handle == 0
+        };
         let due: Vec<_> = (0..self.all.len()).filter(is_due).collect();
         let known = self.by_handle.get(&event.object).copied().filter(is_live);
         self.by_handle.remove(&event.object);
@@ -234,7 +244,8 @@ impl Communicators {
     fn failed(&mut self, call: Call, event: &CallEvent) {
         let is_own = |it: &&Recent| it.call == (event.tid, event.began_ns);
         let entries = self.recent.iter().rev().take(MOST_UNFINISHED).filter(is_own);
-        let named = self.by_handle.get(&event.object).copied().filter(|_| call.transfer().is_some());
+        let named =
+            self.by_handle.get(&event.object).copied().filter(|_| call.transfer().is_some());
         for index in entries.map(|it| it.entry.communicator).chain(named) {
             self.all[index].communicator.is_miscounted = true;
         }
@@ -256,7 +267,10 @@ impl Communicators {
         for recent in self.recent.iter().rev().filter(|it| it.entry.terms.call.needs_all_ranks()) {
             let communicator = &mut communicators[recent.entry.communicator];
             // An abort ends the kernels, whoever has entered them.
-            if communicator.settled == 0 && !communicator.is_closed && recent.op(area).is_some_and(|op| has_finished(area, op)) {
+            if communicator.settled == 0
+                && !communicator.is_closed
+                && recent.op(area).is_some_and(|op| has_finished(area, op))
+            {
                 communicator.settled = recent.entry.position + 1;
             }
         }
@@ -267,7 +281,8 @@ impl Communicators {
     pub fn unfinished(&self, area: &Area, waits: &[Wait]) -> Vec<Entry> {
         let mut counts = vec![0; self.all.len()];
         let entry = |recent: &Recent| {
-            let tid = waits.iter().any(|wait| wait.span.id() == recent.call).then_some(recent.call.0);
+            let tid =
+                waits.iter().any(|wait| wait.span.id() == recent.call).then_some(recent.call.0);
             let count = &mut counts[recent.entry.communicator];
             let op = (*count < MOST_UNFINISHED).then(|| recent.op(area)).flatten();
             let op = op.filter(|&op| !has_finished(area, op));
@@ -294,10 +309,14 @@ impl Recent {
                 return Some((0, id(after)));
             }
             let positions = (after + 1..=last).take_while(|_| last - after < RING);
-            positions.map_while(|position| Some((position, all.read(slot, position)?))).find_map(|(position, op)| {
-                let is_nccl = || area.text(op.name).is_some_and(|name| is_nccl_kernel(name.as_bytes()));
-                (op.queued_ns >= self.call.1 && is_nccl()).then_some((op.queued_ns, id(position)))
-            })
+            positions.map_while(|position| Some((position, all.read(slot, position)?))).find_map(
+                |(position, op)| {
+                    let is_nccl =
+                        || area.text(op.name).is_some_and(|name| is_nccl_kernel(name.as_bytes()));
+                    (op.queued_ns >= self.call.1 && is_nccl())
+                        .then_some((op.queued_ns, id(position)))
+                },
+            )
         };
         self.streams.iter().filter_map(find).min().map(|found| found.1)
     }

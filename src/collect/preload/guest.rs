@@ -79,6 +79,8 @@ impl Guest {
     pub fn describe(&mut self, helpers: &Helpers) -> (ProcessState, Vec<KnownThread>) {
         self.tick(helpers);
         let (mut state, known) = self.tracker.describe(self.last_ns, helpers);
+        // The counts of its collectives are kept by that `watch`, and not in the record.
+        state.nccl = Default::default();
         // A look is too short to make silence suspect.
         state.stalls.retain(|stall| stall.wait.kind != WaitKind::Silence);
         (state, known)

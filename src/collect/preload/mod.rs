@@ -206,7 +206,7 @@ impl Collector {
     /// The snapshots alone, which is all that a stall's finding rests on.
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
         let Snapshots { taken, standstills, glance, .. } = &self.snapshots;
- taken.iter().chain(standstills.snapshots()).chain(glance)
+        taken.iter().chain(standstills.snapshots()).chain(glance)
     }
 
     /// All the evidence so far.

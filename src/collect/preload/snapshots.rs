@@ -150,7 +150,8 @@ impl Collector {
 
     fn is_glance_due(&mut self) -> bool {
         let is_idle = self.snapshots.standstills.idle() >= self.settings.limits.hang / 2;
-        let is_due = is_idle && self.trackers.iter().any(|it| it.uses_nccl() || it.process.rank.is_some());
+        let is_due =
+            is_idle && self.trackers.iter().any(|it| it.uses_nccl() || it.process.rank.is_some());
         !std::mem::replace(&mut self.snapshots.has_glanced, is_due) && is_due
     }
 
@@ -261,7 +262,9 @@ impl Collector {
         let trackers = self.trackers.iter_mut().filter(|it| !it.is_running() && it.uses_nccl());
         let ended: Vec<_> = trackers.map(Tracker::evidence).collect();
         for process in self.archive.processes().chain(&ended).filter(|it| it.nccl.is_in_use()) {
-            if purpose == Purpose::Stall && snapshot.processes.iter().all(|it| it.pid != process.pid) {
+            if purpose == Purpose::Stall
+                && snapshot.processes.iter().all(|it| it.pid != process.pid)
+            {
                 snapshot.processes.push(process.last_state());
             }
         }

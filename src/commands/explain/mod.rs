@@ -1,36 +1,66 @@
 //! `explain`: the cause of a fault or a hang, from files that were saved earlier.
 
 mod dump;
+mod reports;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::stamp::Stamp;
-use crate::analysis;
+use crate::analysis::{self, compare, ranks::join};
 use crate::cli::Global;
 use crate::cli::explain::ExplainArgs;
 use crate::evidence::Job;
 use crate::report::model::{Body, ExplainMeasurements, ExplainSettings, Report};
+use crate::report::saved;
+use reports::Reports;
+
+/// The evidence of a larger job is left in its own reports.
+const MOST_SAVED_PROCESSES: usize = 64;
 
 pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     global.simulate.refuse("explain")?;
     let (stamp, outputs) = (Stamp::now(None), args.output.open(global)?);
-    let mut job = Job::default();
+    let (mut dumps, mut reports) = (Job::default(), Reports::default());
     for path in &args.paths {
-        let mut add = || {
-            ensure!(dump::is_elf(path)?, "it is not a GPU core dump: it is not an ELF file");
-            dump::add(path, &mut job)
-        };
-        add().with_context(|| format!("cannot explain {}", path.display()))?;
+        if path.is_dir() {
+            saved::files_in(path, &mut reports.notes).iter().for_each(|file| reports.add(file));
+        } else if dump::is_elf(path).unwrap_or(false) {
+            dump::add(path, &mut dumps)
+                .with_context(|| format!("cannot explain {}", path.display()))?;
+        } else {
+            reports.add(path);
+        }
     }
+    let Reports { parts, findings: carried, count, simulated, notes } = reports;
+    if count == 0 && dumps.dumps.is_empty() {
+        notes.conclude()?;
+    }
+    ensure!(
+        count + dumps.dumps.len() > 0,
+        "there is no GPU core dump and no report of watch or attach among the files"
+    );
 
-    let findings = analysis::findings(&job);
-    let paths = args.paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+    let (mut job, gaps) = join::join(parts).map_err(|why| anyhow!(why))?;
+    job.dumps.extend(dumps.dumps);
+    let mut findings = analysis::findings(&job);
+    findings.extend(
+        carried.into_iter().chain(gaps).chain(compare::unused(&notes.unreadable, &notes.skipped)),
+    );
+    if job.processes.len().max(job.snapshots.iter().map(|it| it.processes.len()).sum())
+        > MOST_SAVED_PROCESSES
+    {
+        job = Job { dumps: job.dumps, ..Job::default() };
+    }
+    let paths = args.paths.iter().map(|path| saved::name(path)).collect();
     let body = Body::Explain {
         settings: ExplainSettings { paths },
         measurements: ExplainMeasurements { evidence: Box::new(job) },
     };
-    let report =
-        Report { environment: Default::default(), ..stamp.report(body, findings, None, false) };
+    let report = Report {
+        simulated,
+        environment: Default::default(),
+        ..stamp.report(body, findings, None, false)
+    };
     outputs.deliver(&report)?;
-    Ok(report.exit_code())
+    notes.conclude().map(|()| report.exit_code())
 }

@@ -23,7 +23,8 @@ pub struct Root {
     /// What it may be, oldest first. For a graph, these are its nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub candidates: Vec<Root>,
-    /// For a cycle: all that takes part in it.
+    /// For a cycle: all that takes part in it. For a mismatch: each side. For a missing rank: what
+    /// it waits for itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Root>,
     /// How many launches from this line, or processes at it, it stands for.
@@ -70,6 +71,10 @@ pub enum What {
     Thread,
     Lock,
     Cycle,
+    /// A process, as one of the ranks of a job.
+    Rank,
+    /// A collective of NCCL, a send or a receive, or the making of a communicator.
+    Collective,
 }
 
 impl Root {

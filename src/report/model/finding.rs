@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use arrayvec::ArrayString;
 use schemars::{JsonSchema, Schema};
+use serde::de::value::{self, U32Deserializer};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Link, Root, ThreadState, name_of};
@@ -72,6 +73,8 @@ pub enum Kind {
     HiddenSync,
     LongWait,
     Standstill,
+    RankMissing,
+    CollectiveMismatch,
     ContextChurn,
     ForkedChild,
     OutOfMemory,

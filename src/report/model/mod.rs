@@ -76,6 +76,7 @@ pub struct Report {
 /// The part of a report that depends on its command.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "command", rename_all = "kebab-case")]
+#[allow(clippy::large_enum_variant, reason = "few reports are in memory at one time")]
 pub enum Body {
     Attach { settings: AttachSettings, measurements: AttachMeasurements },
     Check { settings: CheckSettings, measurements: CheckMeasurements },

@@ -8,6 +8,7 @@ mod gate;
 mod idle;
 mod languages;
 mod lines;
+mod ranks;
 mod stacks;
 mod standstills;
 mod surroundings;

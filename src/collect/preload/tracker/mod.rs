@@ -205,7 +205,11 @@ impl Tracker {
             let is_slow = wait.span.time >= limits.threshold;
             // A call that a snapshot has caught is explained there.
             let is_explained = self.is_overdue(&wait) || self.described.contains(&wait.id());
-            if is_slow && wait.kind == WaitKind::Call && wait.span.call.role() != Role::Nccl && !is_explained {
+            if is_slow
+                && wait.kind == WaitKind::Call
+                && wait.span.call.role() != Role::Nccl
+                && !is_explained
+            {
                 self.history.slow(wait.clone(), &mut self.process);
             }
             if is_slow || was_killed {

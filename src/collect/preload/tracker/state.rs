@@ -140,8 +140,11 @@ impl Tracker {
 fn sites_of(state: &ProcessState) -> Vec<StackId> {
     let spans = state.threads.iter().flat_map(|thread| thread.call.iter().chain(&thread.callback));
     let spans = spans.chain(state.stalls.iter().map(|stall| &stall.wait.span));
-    let mut sites: Vec<_> =
-        spans.filter_map(|span| span.stack).chain(state.work.stack_ids()).chain(state.nccl.stack_ids()).collect();
+    let mut sites: Vec<_> = spans
+        .filter_map(|span| span.stack)
+        .chain(state.work.stack_ids())
+        .chain(state.nccl.stack_ids())
+        .collect();
     sites.sort_unstable();
     sites.dedup();
     sites

@@ -1,0 +1,146 @@
+//! Ranks joined by their communicators, and the calls in which some of them wait for the others.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::evidence::{Communicator, Entry, Lane, ProcessState};
+
+/// One rank of a communicator. `process` is an index into the scene's processes.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub process: usize,
+    pub communicator: &'a Communicator,
+}
+
+/// A collective, a send with its receive, or the making of a communicator.
+pub struct Meeting<'a> {
+    pub communicator: u64,
+    pub lane: Lane,
+    pub position: u64,
+    pub size: u32,
+    /// The processes that have entered it, and are not known to have finished it.
+    pub waiters: Vec<(usize, &'a Entry)>,
+    /// Those that have not entered it, each with its rank in the communicator.
+    pub missing: Vec<(usize, u32)>,
+    /// The ranks of the communicator of which nothing is known.
+    pub unseen: Vec<u32>,
+    /// The processes whose evidence is older than that of the others.
+    pub stale: Vec<usize>,
+}
+
+#[derive(Default)]
+pub struct Meetings<'a> {
+    pub all: Vec<Meeting<'a>>,
+    /// By the communicator's id, and then by rank.
+    pub members: HashMap<u64, BTreeMap<u32, Member<'a>>>,
+}
+
+impl<'a> Meetings<'a> {
+    pub fn of(states: &[&'a ProcessState]) -> Self {
+        let members = members(states.iter().map(|state| &state.nccl.communicators[..]));
+        let mut waiters = BTreeMap::<_, Vec<_>>::new();
+        for (process, state) in states.iter().enumerate() {
+            for entry in &state.nccl.unfinished {
+                if let Some(it) =
+                    state.nccl.communicators.get(entry.communicator).filter(|it| is_counted(it))
+                {
+                    waiters
+                        .entry((it.id, entry.lane, entry.position))
+                        .or_default()
+                        .push((process, entry));
+                }
+            }
+        }
+        // A rank that has not entered one call has entered no later one, so the first says it all.
+        let (mut all, mut blocked) = (Vec::new(), HashSet::new());
+        for ((id, lane, position), waiters) in waiters {
+            let is_in_call = waiters.iter().any(|(_, entry)| entry.tid.is_some());
+            if !blocked.contains(&(id, lane))
+                || is_in_call
+                || all.last().is_some_and(|last| has_others(last, &waiters))
+            {
+                let meeting = Meeting::of(states, &members[&id], (id, lane, position), waiters);
+                blocked.extend((!meeting.missing.is_empty()).then_some((id, lane)));
+                all.push(meeting);
+            }
+        }
+        Self { all, members }
+    }
+}
+
+/// Whether a process waits in a later call that did not wait in the one before.
+fn has_others(before: &Meeting, waiters: &[(usize, &Entry)]) -> bool {
+    waiters.iter().any(|it| before.waiters.binary_search_by_key(&it.0, |known| known.0).is_err())
+}
+
+fn is_counted(communicator: &Communicator) -> bool {
+    !communicator.is_miscounted && communicator.rank < communicator.size
+}
+
+/// The ranks of each communicator, given the communicators of each process.
+pub fn members<'a>(
+    processes: impl Iterator<Item = &'a [Communicator]>,
+) -> HashMap<u64, BTreeMap<u32, Member<'a>>> {
+    let mut members = HashMap::<_, BTreeMap<_, _>>::new();
+    for (process, communicators) in processes.enumerate() {
+        for communicator in communicators.iter().filter(|it| is_counted(it)) {
+            members
+                .entry(communicator.id)
+                .or_default()
+                .insert(communicator.rank, Member { process, communicator });
+        }
+    }
+    members
+}
+
+/// No job is larger. It bounds the work that a damaged report can cause.
+pub const MOST_RANKS: u32 = 1 << 20;
+
+impl<'a> Meeting<'a> {
+    fn of(
+        states: &[&ProcessState],
+        members: &BTreeMap<u32, Member>,
+        (communicator, lane, position): (u64, Lane, u64),
+        waiters: Vec<(usize, &'a Entry)>,
+    ) -> Self {
+        let size = members.values().next().map_or(0, |it| it.communicator.size).min(MOST_RANKS);
+        let (ranks, settled) = match lane {
+            Lane::Pair(from, to) => (vec![from, to], None),
+            _ => ((0..size).collect(), members.values().map(|it| it.communicator.settled).max()),
+        };
+        let outsiders =
+            if lane == Lane::Creation { outsiders(states, members) } else { HashMap::new() };
+        let (mut missing, mut unseen, mut stale) = (Vec::new(), Vec::new(), Vec::new());
+        for rank in ranks {
+            match (members.get(&rank), outsiders.get(&rank)) {
+                (Some(it), _) if Some(it.communicator.collectives.length) < settled => {
+                    stale.push(it.process)
+                }
+                (Some(it), _) if it.communicator.entered(lane) <= position => {
+                    missing.push((it.process, rank))
+                }
+                (Some(_), _) => {}
+                (None, Some(&process)) => missing.push((process, rank)),
+                (None, None) => unseen.push(rank),
+            }
+        }
+        Self { communicator, lane, position, size, waiters, missing, unseen, stale }
+    }
+}
+
+/// By rank, the processes that should join a communicator. They are known only where it spans the
+/// job, so that its ranks are the launcher's.
+fn outsiders(states: &[&ProcessState], members: &BTreeMap<u32, Member>) -> HashMap<u32, usize> {
+    let is_whole_job = members.iter().all(|(&rank, it)| {
+        states[it.process].rank == Some(rank)
+            && states.last().and_then(|state| state.rank) < Some(it.communicator.size)
+    });
+    let is_reliable =
+        |state: &ProcessState| !state.nccl.communicators.iter().any(|it| it.is_miscounted);
+    // A rank's workers have its rank too.
+    let ranked: HashSet<_> = states.iter().map(|state| (state.rank, Some(state.pid))).collect();
+    let is_chief = |state: &ProcessState| !ranked.contains(&(state.rank, state.parent));
+    let rank = |(index, state): (usize, &&ProcessState)| {
+        Some((state.rank.filter(|_| is_whole_job && is_reliable(state) && is_chief(state))?, index))
+    };
+    states.iter().enumerate().rev().filter_map(rank).collect()
+}

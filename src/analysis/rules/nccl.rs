@@ -1,0 +1,108 @@
+//! A transfer of NCCL waits for the other ranks: for those that have not entered it, and for the
+//! work that the rest have queued before it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::abi::Call;
+use crate::abi::rank::is_nccl_kernel;
+use crate::analysis::graph::{Certainty, Graph, Rule};
+use crate::analysis::places;
+use crate::analysis::ranks::meetings::Meeting;
+use crate::analysis::scene::{Node, Part, Scene, Subject};
+use crate::evidence::{Entry, Frame, Op, OpId, Thread};
+
+/// One rank that holds a meeting up explains it. More would only make a large job slow to search.
+const MOST_FOLLOWED: usize = 8;
+
+pub fn draw(scene: &Scene, graph: &mut Graph) {
+    let mut edges = Vec::new();
+    let mut exchanges = HashMap::<usize, BTreeSet<OpId>>::new();
+    for (process, entry) in scene.meetings.all.iter().flat_map(|meeting| &meeting.waiters) {
+        exchanges.entry(*process).or_default().extend(entry.op.filter(|_| needs_peers(entry)));
+    }
+    for (index, meeting) in scene.meetings.all.iter().enumerate() {
+        let node = Node { process: meeting.waiters[0].0, part: Part::Meeting(index) };
+        let before = edges.len();
+        for &(process, rank) in meeting.missing.iter().take(MOST_FOLLOWED) {
+            let subject = &scene.processes[process];
+            let missing = subject.node(Part::Rank);
+            edges.push((node, missing, Rule::Missing));
+            let thread = entering_thread(scene, subject, meeting, rank);
+            edges.extend(thread.map(|it| (missing, subject.thread_node(it.tid), Rule::Occupied)));
+        }
+        if meeting.missing.is_empty() {
+            // A rank that needs no other does not hold up those that need it any the less.
+            let needed = meeting.waiters.iter().filter(|it| {
+                it.1.terms.call.needs_all_ranks() || it.1.terms.call == Call::NcclSend
+            });
+            let mut queued: Vec<_> =
+                needed.filter_map(|it| not_started(&scene.processes[it.0], it.1)).collect();
+            queued.sort_by_key(|&(_, is_sure)| !is_sure);
+            for (op, _) in queued.into_iter().take(MOST_FOLLOWED) {
+                let earlier = graph.edges(op).filter(|it| it.1.certainty == Certainty::Observed);
+                edges.extend(earlier.map(|(earlier, _)| (node, earlier, Rule::QueuedBehind)));
+            }
+        }
+        for &(process, entry) in
+            meeting.waiters.iter().filter(|_| edges.len() > before).collect::<Vec<_>>()
+        {
+            let subject = &scene.processes[process];
+            let op = entry
+                .op
+                .filter(|&op| needs_peers(entry) || is_held(subject, op, &exchanges[&process]));
+            let thread = entry.tid.filter(|_| !meeting.missing.is_empty());
+            let waiters = op.map(Part::Op).into_iter().chain(thread.map(Part::Thread));
+            edges.extend(waiters.map(|part| (subject.node(part), node, Rule::Collective)));
+        }
+    }
+    // They are not `Observed`, since a launch that has begun says nothing of the other ranks.
+    edges.into_iter().for_each(|(from, to, rule)| graph.add(from, to, rule, Certainty::Inferred));
+}
+
+/// A send, and a collective with a root, can finish into a buffer before the others have begun.
+fn needs_peers(entry: &Entry) -> bool {
+    entry.terms.call.needs_all_ranks() || entry.terms.call == Call::NcclRecv
+}
+
+pub fn is_transfer(op: &Op) -> bool {
+    let name = op.kernel.as_ref().and_then(|kernel| kernel.name.as_ref());
+    name.is_some_and(|name| is_nccl_kernel(name.trim_start_matches("void ").as_bytes()))
+}
+
+/// Whether an operation's stream is stuck, with nothing else in it that could be the reason.
+fn is_held(subject: &Subject, id: OpId, exchanges: &BTreeSet<OpId>) -> bool {
+    let Some(stream) = subject.state.work.stream(id.stream) else { return false };
+    let mut window =
+        stream.ops.iter().filter(|op| op.call.can_stall_stream() && !stream.is_behind_mark(op));
+    let is_rival = |op: &Op| {
+        op.position != id.position && (!is_transfer(op) || exchanges.contains(&stream.id_of(op)))
+    };
+    (stream.is_busy || stream.unreached_mark.is_some())
+        && window.clone().any(|op| op.position == id.position)
+        && !window.any(is_rival)
+}
+
+/// The operation of an entry, unless it is known to have started, and whether it is known not to have.
+fn not_started(subject: &Subject, entry: &Entry) -> Option<(Node, bool)> {
+    let node = subject.node(Part::Op(entry.op?));
+    let stream = subject.state.work.stream(entry.op?.stream)?;
+    let op = stream.ops.iter().find(|op| Some(stream.id_of(op)) == entry.op)?;
+    stream
+        .reached_mark
+        .is_none_or(|mark| mark < op.position)
+        .then_some((node, stream.is_behind_mark(op)))
+}
+
+/// The thread that is likeliest to be the one that should enter a meeting.
+fn entering_thread<'a>(
+    scene: &Scene,
+    subject: &Subject<'a>,
+    meeting: &Meeting,
+    rank: u32,
+) -> Option<&'a Thread> {
+    let member = scene.meetings.members[&meeting.communicator].get(&rank);
+    let last = member.and_then(|it| subject.thread(it.communicator.tid));
+    let is_own = |thread: &&Thread| subject.state.stacks.frames(thread.stack).any(Frame::is_users);
+    let is_in_call = |thread: &&Thread| thread.call.is_some() && !thread.is_polling;
+    last.filter(|it| is_own(it) || is_in_call(it)).or_else(|| places::chief_thread(subject.state))
+}

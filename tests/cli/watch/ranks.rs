@@ -1,0 +1,283 @@
+//! Jobs of three ranks on a stand-in for NCCL, under one `watch` and under one for each rank.
+
+use super::*;
+
+const RANKS: &str = "tests/programs/ranks.py";
+const KILL: &str = "--hang-timeout 2 --kill-on-hang";
+
+fn with_nccl() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.compile("nccl.c", "-shared -fPIC -pthread -lcuda -Wl,-soname,libnccl.so.2");
+    fs::rename(scratch.0.path().join("program"), scratch.0.path().join("libnccl.so.2")).unwrap();
+    scratch
+}
+
+/// The job's only finding, but for warnings about single slow calls.
+#[track_caller]
+fn finding(report: &Value, kind: &str, cause: &str) -> Value {
+    let found: Vec<_> =
+        list(&report["findings"]).iter().filter(|it| it["kind"] != "hidden-sync").collect();
+    let kinds: Vec<_> =
+        found.iter().map(|it| (it["kind"].as_str(), it["evidence"]["cause"].as_str())).collect();
+    assert_eq!(
+        kinds,
+        [(Some(kind), Some(cause))],
+        "{:#?}",
+        Vec::from_iter(found.iter().map(|it| (&it["message"], &it["detail"])))
+    );
+    found[0].clone()
+}
+
+#[track_caller]
+fn job(options: &str, scene: &str, status: i32) -> Value {
+    let scratch = with_nccl();
+    scratch.start_python(options, RANKS, scene).finish().expect(status);
+    scratch.report()
+}
+
+#[track_caller]
+fn blames(finding: &Value, mark: &str) {
+    assert_eq!(
+        (&finding["root"]["what"], &finding["root"]["rank"]),
+        (&"rank".into(), &1.into()),
+        "{:#}",
+        finding["root"]
+    );
+    expect_at(&finding["root"], RANKS, mark);
+}
+
+fn place(mark: &str) -> String {
+    format!("ranks.py:{}", marked_line(RANKS, mark))
+}
+
+fn says(text: &Value, part: &str) -> bool {
+    text.as_str().unwrap().contains(part)
+}
+
+#[test]
+fn splits_groups_and_a_refused_call_are_no_finding() {
+    let report = job("--threshold 5000", "healthy", 0);
+    assert_eq!(report["findings"], serde_json::json!([]));
+    assert_eq!(count_of(&report, "ncclSend"), 3);
+}
+
+#[test]
+fn a_late_rank_is_a_warning_with_its_line() {
+    let scratch = with_nccl();
+    let running = scratch.start_python("--hang-timeout 2", RANKS, "late");
+    await_text(&running, "has not entered");
+    fs::write(scratch.0.path().join("go"), "").unwrap();
+    running.finish().expect(0);
+    let found = finding(&scratch.report(), "rank-missing", "rank-late");
+    blames(&found, "is late");
+    assert!(
+        found["severity"] == "warning" && says(&found["message"], &place("reduces")),
+        "{found:#}"
+    );
+    assert!(
+        says(&found["detail"], "collective 2 ") && says(&found["detail"], "ranks 0,2 wait"),
+        "{found:#}"
+    );
+}
+
+#[test]
+fn a_rank_is_missed_at_the_start_in_a_split_and_by_a_send() {
+    for (scene, mark) in [("start", "joins"), ("split", "reduces"), ("send", "sends")] {
+        let found = finding(&job(KILL, scene, 124), "rank-missing", "rank-late");
+        blames(&found, "holds");
+        assert!(
+            found["severity"] == "error" && says(&found["message"], &place(mark)),
+            "{}",
+            found["message"]
+        );
+    }
+}
+
+#[test]
+fn a_missing_rank_is_followed_to_its_kernel_or_lock() {
+    let found = finding(&job(KILL, "kernel", 124), "rank-missing", "rank-late");
+    blames(&found, "waits");
+    expect_at(list(&found["chain"]).last().unwrap(), RANKS, "spins");
+    let found = finding(&job(KILL, "lock", 124), "rank-missing", "rank-late");
+    blames(&found, "locks again");
+    assert_eq!(found["root"]["members"][0]["what"], "cycle");
+}
+
+#[test]
+fn a_rank_that_has_ended_is_named_with_its_exit_code() {
+    let found = finding(&job(KILL, "exits", 124), "rank-missing", "rank-ended");
+    assert!(
+        found["root"]["rank"] == 1 && says(&found["message"], "exited with code 0"),
+        "{found:#}"
+    );
+
+    // The launcher ends the others long before any timeout.
+    let scratch = with_nccl();
+    let running = scratch.start_python("--hang-timeout 2", RANKS, "crashes");
+    let has_ended = || {
+        let report: Value =
+            serde_json::from_slice(&fs::read(scratch.0.path().join("report.json")).ok()?).ok()?;
+        (!of_kind(&report, "rank-missing").is_empty()).then_some(())
+    };
+    until("the rank's end", has_ended);
+    fs::write(scratch.0.path().join("go"), "").unwrap();
+    running.finish().expect(15);
+    let found = finding(&scratch.report(), "rank-missing", "rank-ended");
+    assert!(
+        found["root"]["rank"] == 1 && says(&found["message"], "exited with code 3"),
+        "{found:#}"
+    );
+}
+
+#[test]
+fn a_mismatch_is_an_error_though_nothing_hangs() {
+    for (scene, mark) in [
+        ("count", "disagrees"),
+        ("type", "disagrees"),
+        ("reduction", "disagrees"),
+        ("root", "has a root"),
+    ] {
+        let report = job("", scene, 0);
+        let found = finding(&report, "collective-mismatch", &format!("different-{scene}"));
+        blames(&found, mark);
+        assert!(report["verdict"] == "fail" && found["evidence"]["position"] == 1);
+        assert!(scene == "root" || says(&found["detail"], &place("reduces")));
+    }
+}
+
+#[test]
+fn a_mismatch_that_hangs_is_one_finding() {
+    blames(
+        &finding(&job(KILL, "kind", 124), "collective-mismatch", "different-kind"),
+        "is of another kind",
+    );
+}
+
+#[test]
+fn a_graph_counts_at_each_replay() {
+    let found = finding(&job("", "replays", 0), "collective-mismatch", "different-count");
+    blames(&found, "follows the replays");
+    assert_eq!(found["evidence"]["position"], 3);
+}
+
+#[test]
+fn opposite_orders_blame_the_minority() {
+    for scene in ["order", "order-on-host"] {
+        let found = finding(&job(KILL, scene, 124), "collective-mismatch", "opposite-orders");
+        blames(&found, "comes first");
+        assert!(says(&found["detail"], &place("reduces")));
+    }
+}
+
+#[test]
+fn no_rank_is_blamed_when_all_have_entered() {
+    let found = finding(&job(KILL, "network", 124), "hang", "all-entered");
+    assert_eq!(found["root"]["what"], "collective");
+    expect_at(&found["root"], RANKS, "reduces");
+}
+
+#[test]
+fn a_destruction_is_held_up_by_a_live_graph() {
+    expect_at(
+        &finding(&job(KILL, "destroy", 124), "hang", "live-graph")["root"],
+        RANKS,
+        "destroys",
+    );
+}
+
+#[test]
+fn a_linked_nccl_is_seen_and_a_static_one_is_reported() {
+    let (source, scratch) = ("tests/programs/nccl_linked.c", with_nccl());
+    let run = |flags: &str| {
+        let _ = fs::remove_file(scratch.0.path().join("world"));
+        scratch.compile("nccl_linked.c", flags);
+        Running::start(&mut scratch.watch("--simulate", &["./program"])).finish().expect(0);
+        scratch.report()
+    };
+    let found = finding(
+        &run("./libnccl.so.2 -Wl,-rpath,. -lcuda"),
+        "collective-mismatch",
+        "different-count",
+    );
+    assert_eq!(found["root"]["exact"], false, "of two ranks, neither is the minority");
+    list(&found["root"]["candidates"]).iter().for_each(|side| expect_at(side, source, "reduces"));
+    finding(
+        &run(&format!("{ROOT}/tests/programs/nccl.c -pthread -lcuda")),
+        "incomplete",
+        "unseen-nccl",
+    );
+}
+
+impl Scratch {
+    /// One `watch` for each rank, saving into a folder that is named after the job.
+    fn hosts(&self, job: &str, options: &str, scene: &str) -> [Running; 3] {
+        fs::create_dir(self.0.path().join(job)).unwrap();
+        [0, 1, 2].map(|rank| {
+            let mut command =
+                tool(&format!("watch --simulate -o {job}/{rank}.json {options} -- python3"));
+            command.args([&format!("{ROOT}/{RANKS}"), scene]).current_dir(&self.0);
+            command.envs([
+                ("PYTHONPATH", format!("{ROOT}/examples")),
+                ("RANK", rank.to_string()),
+                ("JOB", job.into()),
+            ]);
+            Running::start(command.env("PYTHONDONTWRITEBYTECODE", "1"))
+        })
+    }
+
+    fn explain(&self, paths: &str) -> Outcome {
+        Running::start(tool(&format!("explain -o report.json {paths}")).current_dir(&self.0))
+            .finish()
+    }
+}
+
+#[test]
+fn explain_finds_the_rank_that_no_host_could_see() {
+    let scratch = with_nccl();
+    let [first, late, last] = scratch.hosts("job", KILL, "stuck");
+    [first, last].into_iter().for_each(|it| _ = it.finish().expect(124));
+    await_text(&late, "standstill");
+    crate::support::signal(late.pid(), libc::SIGTERM);
+    late.finish();
+    finding(&saved_report(&scratch.0.path().join("job/0.json")), "hang", "unseen-ranks");
+
+    scratch.explain("job").expect(1);
+    blames(&finding(&scratch.report(), "rank-missing", "rank-late"), "holds");
+
+    scratch.explain("job/0.json job/2.json").expect(1);
+    let report = scratch.report();
+    assert!(of_kind(&report, "rank-missing").is_empty());
+    assert_eq!(only(&report, "incomplete")["message"], "there is no report of rank 1");
+}
+
+#[test]
+fn explain_finds_a_silent_mismatch_and_never_mixes_jobs() {
+    let scratch = with_nccl();
+    for job in ["one", "other"] {
+        scratch.hosts(job, "", "count").into_iter().for_each(|it| _ = it.finish().expect(0));
+    }
+    scratch.explain("one").expect(1);
+    blames(&finding(&scratch.report(), "collective-mismatch", "different-count"), "disagrees");
+    scratch.explain("one/0.json one/2.json").expect(3);
+
+    for (paths, why) in
+        [("one other", "both have rank 0"), ("one/0.json other/1.json", "different ids")]
+    {
+        let outcome = scratch.explain(paths).expect(2);
+        assert!(outcome.stderr.contains(why), "{}", outcome.stderr);
+    }
+
+    let path = scratch.0.path().join("one/2.json");
+    let mut report = saved_report(&path);
+    report["measurements"]["exit_code"] = Value::Null;
+    fs::write(&path, report.to_string()).unwrap();
+    scratch.explain("one").expect(1);
+    assert_eq!(
+        only(&scratch.report(), "incomplete")["message"],
+        "the report of rank 2 may be stale"
+    );
+
+    fs::write(&path, &report.to_string()[..500]).unwrap();
+    let outcome = scratch.explain("one").expect(2);
+    assert!(outcome.stderr.contains("2.json") && outcome.stdout.contains("no report of rank 2"));
+}

@@ -1,0 +1,100 @@
+"""`watch` and `explain` name the rank, with real NCCL. Needs PyTorch."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support import BINARY, GpuTest
+from test_watch import PROGRAMS, marked, place, run, watch
+
+SOURCE = PROGRAMS / "torch_ranks.py"
+KILL = "--hang-timeout 12 --kill-on-hang"
+MISMATCHES = ["count", "type", "reduction", "root", "kind", "order"]
+SCENES = ["healthy", "late", "dead", "graph", *MISMATCHES]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def under_torchrun(scene):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
+    return watch(KILL, *torchrun, "--master-port", free_port(), SOURCE, scene)
+
+
+def on_three_hosts(scene):
+    """One `watch` for each rank. As a launcher would, it ends the rest soon after one has failed."""
+    job = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    with tempfile.TemporaryDirectory() as folder:
+
+        def start(rank):
+            saved = ["-o", f"{folder}/{rank}.json"]
+            command = [BINARY, "watch", *KILL.split(), *saved, "--", sys.executable, SOURCE, scene]
+            environment = os.environ | job | {"RANK": str(rank)}
+            return subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+
+        ranks = [start(rank) for rank in range(3)]
+        while None in (codes := [it.poll() for it in ranks]) and not any(codes):
+            time.sleep(0.1)
+        time.sleep(1)
+        for process in ranks:
+            process.terminate()
+        for process in ranks:
+            process.wait()
+        if keep := os.environ.get("KEEP_REPORTS"):
+            shutil.copytree(folder, Path(keep, f"hosts-{scene}"))
+        process = run([BINARY, "explain", "--json", folder])
+        return process, json.loads(process.stdout)
+
+
+class Ranks(GpuTest):
+    start = staticmethod(under_torchrun)
+
+    @classmethod
+    def setUpClass(cls):
+        with ThreadPoolExecutor(5) as pool:
+            cls.runs = dict(zip(SCENES, pool.map(cls.start, SCENES), strict=True))
+
+    def about_ranks(self, scene):
+        """The ranks take turns on one GPU, so single calls are often slow."""
+        return [it for it in self.runs[scene][1]["findings"] if it["kind"] != "hidden-sync"]
+
+    def blamed(self, scene, kind):
+        found = self.about_ranks(scene)
+        messages = [it["message"] for it in found]
+        self.assertEqual([it["kind"] for it in found], [kind], messages)
+        self.assertEqual(found[0]["root"]["rank"], 1, messages)
+        return found[0]
+
+    def test_ddp_fsdp_subgroups_pipelines_and_graphs_are_no_finding(self):
+        self.assertEqual(self.about_ranks("healthy"), [])
+        self.assertEqual(self.runs["healthy"][0].returncode, 0)
+
+    def test_a_late_rank(self):
+        for scene, mark, awaited in ("late", "is late", "agrees"), ("graph", "a replay", "captured"):
+            with self.subTest(scene):
+                found = self.blamed(scene, "rank-missing")
+                self.assertEqual(place(found["root"]), marked(SOURCE, mark))
+                self.assertIn(f"torch_ranks.py:{marked(SOURCE, awaited)[1]}", found["message"])
+
+    def test_a_dead_rank(self):
+        self.assertIn("exited with code 3", self.blamed("dead", "rank-missing")["message"])
+
+    def test_each_kind_of_mismatch_and_opposite_orders(self):
+        for scene in MISMATCHES:
+            with self.subTest(scene):
+                found = self.blamed(scene, "collective-mismatch")
+                self.assertEqual(place(found["root"]), marked(SOURCE, f"# {scene}"))
+                self.assertIn(scene, found["evidence"]["cause"])
+
+
+class Hosts(Ranks):
+    start = staticmethod(on_three_hosts)
