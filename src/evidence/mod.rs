@@ -78,7 +78,7 @@ pub struct Process {
     #[serde(skip_serializing_if = "is_default")]
     pub launches_block: bool,
     pub first_work_ns: Option<u64>,
-    /// Roughly when it first launched a kernel.
+    /// A moment shortly before it first launched a kernel.
     pub first_launch_ns: Option<u64>,
     /// The report has these already, summed over the job.
     #[serde(skip)]

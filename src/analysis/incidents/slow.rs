@@ -33,8 +33,7 @@ fn is_one_off(process: &Process, Incident { call, times, .. }: &Incident, place:
             _ => process.stacks.frames(call.stack).next() == Some(line),
         }
     });
-    let is_before_launches =
-        process.first_launch_ns.is_some_and(|first| call.ended_ns.is_some_and(|it| it <= first));
+    let is_before_launches = process.first_launch_ns.is_some_and(|first| call.began_ns <= first);
     !is_the_programs
         && match call.call.role() {
             Role::Load | Role::Resolve => true,

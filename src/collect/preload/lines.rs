@@ -42,6 +42,8 @@ pub struct LineCollector {
     loads: BTreeMap<(u32, u32), SiteLoads>,
     /// Each thread's last module, and where it is counted.
     last_modules: HashMap<u32, (u64, (u32, u32))>,
+    /// The last look that found no launch: the sites that there were, and its time.
+    before_launches: (u32, u64),
     first_launch_ns: Option<u64>,
 }
 
@@ -74,6 +76,7 @@ impl LineCollector {
             sites: BTreeMap::new(),
             loads: BTreeMap::new(),
             last_modules: HashMap::new(),
+            before_launches: (0, 0),
             first_launch_ns: None,
         }
     }
@@ -87,9 +90,14 @@ impl LineCollector {
             }
             area.sites.uncounted.store(0, Relaxed);
         }
-        let is_launch = |id| call_at(area, id).is_some_and(|call| call.role() == Role::Launch);
-        if self.first_launch_ns.is_none() && (self.seen + 1..=area.sites.count()).any(is_launch) {
-            self.first_launch_ns = Some(now_ns);
+        if self.first_launch_ns.is_none() {
+            let ((checked, checked_ns), count) = (self.before_launches, area.sites.count());
+            // A site that is still being written has no call yet, and waits for the next look.
+            let calls = Vec::from_iter((checked + 1..=count).map_while(|id| call_at(area, id)));
+            match calls.iter().any(|call| call.role() == Role::Launch) {
+                true => self.first_launch_ns = Some(checked_ns),
+                false => self.before_launches = (checked + calls.len() as u32, now_ns),
+            }
         }
     }
 

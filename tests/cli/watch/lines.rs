@@ -49,7 +49,8 @@ fn every_wait_is_counted_at_its_line_though_the_program_ends_at_once() {
     assert_eq!(item["calls"], json!(["cuStreamSynchronize", "cuMemcpyDtoHAsync"]));
     let [total, max, idle] = ["total_ms", "max_ms", "idle_ms"].map(|it| item[it].as_f64().unwrap());
     assert!(total > max && max > 0.0 && idle >= 30.0 * 1.9, "{item}");
-    assert!(text.contains("Time blocked, by line") && text.contains("item (hidden)"), "{text}");
+    assert!(text.matches("Time blocked, by line").count() == 1, "{text}");
+    assert!(text.split_whitespace().collect::<String>().contains("item(hidden)"), "{text}");
     let bars = scratch.read("page.html").matches("<td class=\"bar\">").count();
     assert_eq!(bars, list(&report["measurements"]["lines"]).len());
 }
