@@ -34,6 +34,7 @@ fn between(old: (&ProcessState, &Thread), new: (&ProcessState, &Thread)) -> Opti
         interval,
         cpu: after.cpu.saturating_sub(before.cpu),
         wakeups,
+        was_runnable: before.is_runnable && after.is_runnable,
         still: if is_still { still_before + interval } else { Duration::ZERO },
     })
 }

@@ -60,14 +60,17 @@ pub struct Motion {
     pub cpu: Duration,
     #[serde(skip_serializing_if = "is_default")]
     pub wakeups: u64,
+    /// Whether both samples found it running, or waiting for a processor.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_runnable: bool,
     /// For how long the samples have found it in the same place. Zero if it has just moved.
     pub still: Duration,
 }
 
 impl Motion {
-    /// Whether it has used more than a tenth of a processor.
+    /// Whether it has used more than a tenth of a processor, or would have if it had been let.
     pub fn is_busy(&self) -> bool {
-        self.cpu > self.interval / 10
+        self.cpu > self.interval / 10 || (self.was_runnable && self.wakeups == 0)
     }
 }
 
@@ -76,6 +79,7 @@ impl Motion {
 pub struct Usage {
     pub read_ns: u64,
     pub cpu: Duration,
+    pub is_runnable: bool,
     /// How often it had gone to sleep before its stack was read, and after. The reading may wake it.
     pub sleeps: [u64; 2],
 }

@@ -67,6 +67,7 @@ pub fn around(space: &Space, read_stacks: impl FnOnce() -> Vec<ThreadView>) -> V
         view.usage = last.map(|(last, stat)| Usage {
             read_ns: clock::now_ns(),
             cpu: stat.cpu,
+            is_runnable: status.is_runnable,
             sleeps: [status.sleeps, last.sleeps],
         });
         let has_slept = before.get(&tid) == Some(status) && first.get(&tid) == second.get(&tid);

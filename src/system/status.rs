@@ -10,6 +10,8 @@ pub struct Status {
     /// Whether it is in a PID namespace below this process's.
     pub is_nested: bool,
     pub has_ended: bool,
+    /// Whether it runs, or waits for a processor.
+    pub is_runnable: bool,
     /// How often it has gone to sleep.
     pub sleeps: u64,
 }
@@ -27,6 +29,7 @@ impl Status {
             inner_id: inner.unwrap_or(tid),
             is_nested: inner.is_some(),
             has_ended: field("State:")?.starts_with(['Z', 'X']),
+            is_runnable: field("State:")?.starts_with('R'),
             sleeps: field("voluntary_ctxt_switches:")?.parse().ok()?,
         })
     }

@@ -101,7 +101,8 @@ fn with_no_pid_it_takes_the_cuda_processes_and_their_ranks() {
     let seen = &saved_report(&scratch.0.path().join("all.json"))["measurements"];
     assert_eq!(
         Vec::from_iter(list(&seen["processes"]).iter().map(|it| it["rank"].clone())),
-        [0, 1, 2, 3]
+        // The launcher has loaded the driver too.
+        [json!(0), json!(1), json!(2), json!(3), Value::Null]
     );
     assert!(
         seen["places"][0].as_str().unwrap().starts_with("ranks 0-1,3 are in Event.wait at"),

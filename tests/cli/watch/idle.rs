@@ -10,7 +10,17 @@ const STANDSTILL: &str = "WARN  the job has given the GPU no work";
 
 pub fn with_locks() -> Scratch {
     let scratch = Scratch::new();
-    scratch.compile("locks.cpp", "-pthread -lstdc++");
+    let mut compiler = Command::new("c++");
+    compiler.args([
+        "-std=c++17",
+        "-g",
+        "-pthread",
+        "-o",
+        "program",
+        &format!("{ROOT}/{LOCKS}"),
+        "-ldl",
+    ]);
+    assert!(compiler.current_dir(&scratch.0).status().unwrap().success());
     scratch
 }
 
