@@ -1,1 +1,167 @@
-//! Replay.
+//! The analysis on evidence that was recorded on a real GPU. See `tests/recorded/README.md`.
+
+use crate::analysis;
+use crate::evidence::{Frame, Job};
+use crate::report::model::{Finding, Kind, Root, Severity, What};
+
+macro_rules! replay {
+    ($name:literal) => {{
+        let text = include_str!(concat!("../../../tests/recorded/", $name, ".json"));
+        analysis::findings(&serde_json::from_str::<Job>(text).unwrap())
+    }};
+}
+
+/// There must be one finding of this severity or worse, and of this kind.
+#[track_caller]
+fn only(mut findings: Vec<Finding>, severity: Severity, kind: Kind) -> Finding {
+    findings.retain(|finding| finding.severity <= severity);
+    let found = Vec::from_iter(findings.iter().map(|it| (it.severity, it.kind)));
+    assert_eq!(found, [(severity, kind)], "{findings:#?}");
+    findings.remove(0)
+}
+
+#[track_caller]
+fn hang(findings: Vec<Finding>) -> Finding {
+    only(findings, Severity::Error, Kind::Hang)
+}
+
+fn place(location: &Option<Frame>) -> String {
+    let Some(Frame { file: Some(file), line: Some(line), .. }) = location else {
+        return "nowhere".into();
+    };
+    format!("{}:{line}", file.rsplit('/').next().unwrap())
+}
+
+fn places(roots: &[Root]) -> Vec<String> {
+    roots.iter().map(|root| place(&root.location)).collect()
+}
+
+fn root(finding: &Finding) -> &Root {
+    finding.root.as_ref().unwrap()
+}
+
+fn steps(finding: &Finding) -> Vec<What> {
+    finding.chain.iter().map(|link| link.what).collect()
+}
+
+#[track_caller]
+fn expect_exactly(finding: &Finding, what: What, name: &str, at: &str) {
+    let root = root(finding);
+    assert_eq!((root.what, place(&root.location).as_str(), root.exact), (what, at, true));
+    assert!(root.name.as_ref().is_some_and(|own| own.contains(name)), "{root:#?}");
+}
+
+#[test]
+fn a_free_that_holds_the_gil_deadlocks_with_a_callback() {
+    let finding = only(replay!("callback_deadlock"), Severity::Error, Kind::Deadlock);
+    assert_eq!(finding.evidence["cause"], "interpreter-lock");
+    let root = root(&finding);
+    assert_eq!((root.what, place(&root.location)), (What::Cycle, "callback_deadlock.py:21".into()));
+    assert_eq!(
+        places(&root.members),
+        ["callback_deadlock.py:21", "callback_deadlock.py:20", "nowhere"]
+    );
+    assert_eq!(steps(&finding), [What::Call, What::Stream, What::Callback, What::Lock, What::Call]);
+}
+
+#[test]
+fn another_threads_synchronize_breaks_a_capture() {
+    let finding = only(replay!("broken_capture"), Severity::Error, Kind::CaptureConflict);
+    assert_eq!(finding.evidence["cause"], "other-thread");
+    expect_exactly(&finding, What::Call, "cuStreamSynchronize", "broken_capture.py:16");
+}
+
+#[test]
+fn a_context_for_each_task_is_churn() {
+    let finding = only(replay!("context_per_task"), Severity::Warning, Kind::ContextChurn);
+    assert_eq!([&finding.evidence["count"], &finding.evidence["threads"]], [12, 4]);
+    expect_exactly(&finding, What::Call, "cuCtxCreate", "context_per_task.py:14");
+}
+
+#[test]
+fn a_finalizers_free_holds_up_a_launch() {
+    let finding = only(replay!("finalizer_free"), Severity::Warning, Kind::HiddenSync);
+    expect_exactly(&finding, What::Call, "cuMemFree", "finalizer_free.py:20");
+    assert_eq!(steps(&finding), [What::Call, What::Lock, What::Call]);
+}
+
+#[test]
+fn a_free_after_a_reset_names_both_lines() {
+    let finding = only(replay!("free_after_reset"), Severity::Error, Kind::InvalidFree);
+    assert_eq!(finding.evidence["cause"], "context-destroyed");
+    expect_exactly(&finding, What::Call, "cuMemFreeHost", "free_after_reset.cu:15");
+    assert_eq!(place(&finding.threads[1].location), "free_after_reset.cu:26");
+}
+
+#[test]
+fn a_wait_for_an_event_leads_to_the_endless_kernel() {
+    let finding = hang(replay!("endless_kernel"));
+    expect_exactly(&finding, What::Kernel, "stamp", "endless_kernel.py:15");
+    assert_eq!(steps(&finding), [What::Call, What::Event, What::Event, What::Kernel]);
+    assert_eq!(place(&finding.chain[0].location), "endless_kernel.py:23");
+}
+
+#[test]
+fn a_cupy_kernel_is_blamed_and_not_the_line_that_waits() {
+    let finding = hang(replay!("cupy_spin"));
+    expect_exactly(&finding, What::Kernel, "converge", "cupy_spin.py:11");
+    assert_eq!(place(&finding.chain[0].location), "cupy_spin.py:12");
+}
+
+#[test]
+fn a_pytorch_assertion_is_blamed_on_its_launch() {
+    let finding = only(replay!("torch_bad_label"), Severity::Error, Kind::DeviceError);
+    expect_exactly(&finding, What::Kernel, "gather_kernel", "torch_bad_label.py:9");
+    assert!(!finding.remedy.contains("CUDA_LAUNCH_BLOCKING"), "{}", finding.remedy);
+}
+
+#[test]
+fn optimized_chevrons_are_placed_at_the_launch() {
+    let finding = hang(replay!("launches_optimized"));
+    expect_exactly(&finding, What::Kernel, "physics::settle<4>", "launches.cu:25");
+    assert_eq!((root(&finding).grid, root(&finding).block), (Some([4, 1, 1]), Some([128, 1, 1])));
+}
+
+#[test]
+fn with_no_marks_every_launch_since_the_last_wait_is_a_candidate() {
+    let finding = hang(replay!("launches_unmarked"));
+    let root = root(&finding);
+    assert_eq!((root.what, root.exact), (What::Kernel, false));
+    assert_eq!(places(&root.candidates), [24, 25, 26, 27].map(|it| format!("launches.cu:{it}")));
+}
+
+#[test]
+fn a_full_queue_on_the_one_connection_leads_to_the_kernel() {
+    let finding = hang(replay!("launches_flood"));
+    expect_exactly(&finding, What::Kernel, "physics::settle<4>", "launches.cu:47");
+    assert_eq!(steps(&finding), [What::Call, What::Queue, What::Kernel]);
+    assert_eq!(finding.evidence["connections"], 1);
+}
+
+#[test]
+fn a_graph_lists_the_kernels_that_were_captured() {
+    let finding = hang(replay!("launches_graph"));
+    let root = root(&finding);
+    assert_eq!((root.what, root.exact), (What::Graph, false));
+    assert_eq!(place(&root.location), "launches.cu:39");
+    assert_eq!(places(&root.candidates), ["launches.cu:35", "launches.cu:36"]);
+}
+
+#[test]
+fn a_wait_for_a_value_is_a_root() {
+    let finding = hang(replay!("launches_value"));
+    expect_exactly(&finding, What::ValueWait, "cuStreamWaitValue32", "launches.cu:66");
+}
+
+#[test]
+fn a_kernel_is_still_named_after_three_resets() {
+    let finding = hang(replay!("launches_resets"));
+    expect_exactly(&finding, What::Kernel, "physics::settle<4>", "launches.cu:97");
+}
+
+#[test]
+fn a_queue_that_moves_is_no_hang() {
+    let finding = only(replay!("launches_moving"), Severity::Warning, Kind::LongWait);
+    assert_eq!(finding.evidence["cause"], "long-queue");
+    expect_exactly(&finding, What::Call, "cuStreamSynchronize", "launches.cu:73");
+}

@@ -1,13 +1,20 @@
 //! `watch`, with real programs on the simulated driver.
 
 mod attach;
+mod callbacks;
 mod campaign;
+mod codes;
+mod crowds;
 mod dumps;
 mod findings;
 mod gate;
 mod idle;
 mod languages;
+mod lifetimes;
 mod lines;
+mod marks;
+mod native;
+mod output;
 mod ranks;
 mod stacks;
 mod standstills;

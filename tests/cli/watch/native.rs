@@ -1,0 +1,59 @@
+//! Running the scenes of the C programs that include `scene.h`.
+
+use super::*;
+
+pub const KILL: &str = "--hang-timeout 1 --kill-on-hang";
+
+/// A file of `tests/programs`, compiled in a folder of its own.
+pub struct Native {
+    pub scratch: Scratch,
+    source: String,
+}
+
+impl Native {
+    pub fn new(name: &str) -> Self {
+        Self::with_flags(name, "")
+    }
+
+    pub fn with_flags(name: &str, flags: &str) -> Self {
+        let scratch = Scratch::new();
+        scratch.compile(name, &format!("-pthread -lcuda {flags}"));
+        Self { scratch, source: format!("tests/programs/{name}") }
+    }
+
+    pub fn start(&self, options: &str, scene: &str) -> Running {
+        let options = format!("--simulate {options}");
+        Running::start(&mut self.scratch.watch(&options, &["./program", scene]))
+    }
+
+    #[track_caller]
+    pub fn run(&self, options: &str, scene: &str, status: i32) -> Value {
+        self.start(options, scene).finish().expect(status);
+        self.scratch.report()
+    }
+
+    /// Waits until the report that is saved during the run has such a finding.
+    #[track_caller]
+    pub fn await_saved(&self, is_it: impl Fn(&Value) -> bool) {
+        until("a saved finding", || {
+            self.scratch.0.path().join("report.json").exists().then_some(())?;
+            list(&self.scratch.report()["findings"]).iter().any(&is_it).then_some(())
+        });
+    }
+
+    pub fn release(&self) {
+        self.scratch.write("release", "");
+    }
+
+    #[track_caller]
+    pub fn expect_at(&self, holder: &Value, mark: &str) {
+        expect_at(holder, &self.source, mark);
+    }
+
+    #[track_caller]
+    pub fn expect_exact_root(&self, finding: &Value, what: &str, mark: &str) {
+        let root = &finding["root"];
+        assert!(root["what"] == what && root["exact"] == true, "{root:#}");
+        self.expect_at(root, mark);
+    }
+}
