@@ -57,6 +57,8 @@ static void busy_threads(void) {
 
 static void children(void) {
     for (int i = 0; i < CROWD; i++) {
+        // The record has room for 512 processes at once, so the supervisor gets time to catch up.
+        if (i == CROWD / 2) await_release();
         if (fork() == 0) {
             start();
             if (i == 0) cuMemFreeHost(&queries);  // fails in the first child

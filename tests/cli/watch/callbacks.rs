@@ -30,7 +30,7 @@ fn a_deadlock_is_found_through_the_legacy_stream() {
 fn reading_a_callbacks_stack_does_not_interrupt_its_system_call() {
     let program = Native::new("callbacks.c");
     let running = program.start("--hang-timeout 0.5", "in_epoll");
-    program.await_saved(|finding| finding["threads"].to_string().contains("await_wake"));
+    program.await_finding(|finding| finding["threads"].to_string().contains("await_wake"));
     program.release();
     running.finish().expect(0);
 }

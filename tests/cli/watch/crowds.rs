@@ -31,7 +31,11 @@ fn a_hang_after_600_idle_threads_is_found_and_told_in_60_lines() {
 fn old_children_are_only_counted_unless_they_failed() {
     let program = Native::new(SOURCE);
     // No call is slow enough to make its process worth keeping.
-    let report = program.run("--threshold 30", "children", 0);
+    let running = program.start("--threshold 30", "children");
+    program.await_report(|report| count_of(report, "cuStreamCreate") == CROWD / 2);
+    program.release();
+    running.finish().expect(0);
+    let report = program.scratch.report();
     let listed = list(&report["measurements"]["processes"]).len() as u64;
     let omitted = report["measurements"]["omitted_processes"].as_u64().unwrap();
     assert!(omitted > 0 && listed + omitted == CROWD, "{listed} and {omitted}");

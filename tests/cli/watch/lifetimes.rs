@@ -11,7 +11,7 @@ fn a_wait_that_a_clean_underscore_exit_ends_is_no_hang_but_one_that_a_kill_ends_
     for (scene, status, hangs) in [("child_exits", 0, 0), ("child_is_killed", 9, 1)] {
         let program = Native::new(SOURCE);
         let running = program.start("--hang-timeout 1 --error-exitcode 9", scene);
-        program.await_saved(|finding| finding["kind"] == "long-wait");
+        program.await_finding(|finding| finding["kind"] == "long-wait");
         program.release();
         running.finish().expect(status);
         assert_eq!(of_kind(&program.scratch.report(), "hang").len(), hangs, "{scene}");
@@ -40,7 +40,7 @@ fn a_program_that_is_overwritten_and_run_again_gets_the_lines_of_each_build() {
         cat \"$0\"/program >program && ./program bad_free";
     let words = ["sh", "-c", script, second.scratch.0.path().to_str().unwrap()];
     let running = Running::start(&mut program.scratch.watch("--simulate", &words));
-    program.await_saved(|finding| finding["threads"][0]["location"]["line"].is_u64());
+    program.await_finding(|finding| finding["threads"][0]["location"]["line"].is_u64());
     program.release();
     running.finish().expect(0);
     let report = program.scratch.report();
@@ -56,7 +56,7 @@ fn a_child_that_replaces_ld_preload_keeps_the_run_from_passing() {
     let words = ["sh", "-c", "./program start && LD_PRELOAD=libm.so.6 ./program held"];
     let mut command = program.scratch.watch("--simulate --error-exitcode 9", &words);
     let running = Running::start(&mut command);
-    program.await_saved(|finding| finding["kind"] == "incomplete");
+    program.await_finding(|finding| finding["kind"] == "incomplete");
     program.release();
     running.finish().expect(9);
     let report = program.scratch.report();

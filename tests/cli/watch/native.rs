@@ -32,13 +32,15 @@ impl Native {
         self.scratch.report()
     }
 
-    /// Waits until the report that is saved during the run has such a finding.
+    /// Waits until the report that is saved during the run is like this.
     #[track_caller]
-    pub fn await_saved(&self, is_it: impl Fn(&Value) -> bool) {
-        until("a saved finding", || {
-            self.scratch.0.path().join("report.json").exists().then_some(())?;
-            list(&self.scratch.report()["findings"]).iter().any(&is_it).then_some(())
-        });
+    pub fn await_report(&self, is_it: impl Fn(&Value) -> bool) {
+        until("the saved report", || is_it(&self.scratch.report()).then_some(()));
+    }
+
+    #[track_caller]
+    pub fn await_finding(&self, is_it: impl Fn(&Value) -> bool) {
+        self.await_report(|report| list(&report["findings"]).iter().any(&is_it));
     }
 
     pub fn release(&self) {

@@ -17,7 +17,7 @@ fn a_deadlock_is_told_once_in_35_lines() {
 #[test]
 fn the_page_draws_each_link_of_the_chain_in_order() {
     let scratch = Scratch::new();
-    scratch.start_python(&format!("{KILL} -o page.html"), DEADLOCK, "").finish().expect(124);
+    scratch.start_python(&format!("{KILL} --html page.html"), DEADLOCK, "").finish().expect(124);
     let page = scratch.read("page.html");
     let (start, end) = ("<ol class=\"chain cycle\">", "</ol>");
     let drawn = &page[page.find(start).unwrap()..];
