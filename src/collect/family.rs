@@ -30,6 +30,7 @@ struct Member {
     /// None once there is nothing more to learn.
     next_survey: Option<Instant>,
     survey: Option<Pending>,
+    was_recorded: bool,
 }
 
 impl Family {
@@ -65,6 +66,8 @@ impl Family {
             self.next_scan =
                 now + (now.elapsed() * SCAN_SHARE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         }
+        // The driver can start a thread before the first call that the shim records.
+        self.unseen.retain(|unseen| !unseen.has_shim || !is_recorded(unseen.pid));
         let mut asked = self.members.values().filter(|member| member.survey.is_some()).count();
         for (&pid, member) in &mut self.members {
             match member.survey.as_ref().map(Pending::poll) {
@@ -76,7 +79,7 @@ impl Family {
                         && survey.records.is_empty()
                         && !is_recorded(pid)
                         && if survey.has_shim {
-                            survey.has_started_driver
+                            survey.has_started_driver && !member.was_recorded
                         } else {
                             survey.has_driver
                         }
@@ -96,7 +99,9 @@ impl Family {
                 {
                     let pause = ((now - member.born) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
                     member.next_survey = Some(now + pause);
-                    if !is_recorded(pid) {
+                    if is_recorded(pid) {
+                        member.was_recorded = true;
+                    } else {
                         member.survey = Some(helpers.ask(pid, Question::Survey));
                         asked += 1;
                     }
@@ -122,7 +127,7 @@ impl Family {
             let born = Instant::now();
             self.members.insert(
                 new.swap_remove(index).0,
-                Member { born, next_survey: Some(born), survey: None },
+                Member { born, next_survey: Some(born), survey: None, was_recorded: false },
             );
         }
         // One whose parent has just ended is looked at again, once it has a new one.

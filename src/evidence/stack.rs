@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::installed;
 
+const KEPT_CALLEES: usize = 3;
 const LONGEST_NAME: usize = 100;
 
 #[derive(
@@ -91,6 +92,21 @@ impl Stacks {
     pub fn frames(&self, id: Option<StackId>) -> impl Iterator<Item = &Frame> + Clone {
         let indices = id.and_then(|id| self.stacks.get(&id.to_string()));
         indices.into_iter().flatten().filter_map(|&index| self.frames.get(index as usize))
+    }
+
+    /// Keeps of each stack only its location, the few frames within that, and the program's own.
+    pub fn abridge(&mut self) {
+        let mut short = Self::default();
+        for id in self.stacks.keys().filter_map(|id| id.parse().ok()) {
+            let frames = || self.frames(Some(id)).enumerate();
+            let location = frames().min_by_key(|it| it.1.remoteness()).map_or(0, |it| it.0);
+            let is_kept = |(index, frame): &(usize, &Frame)| {
+                frame.is_users()
+                    || (location.saturating_sub(KEPT_CALLEES)..=location).contains(index)
+            };
+            short.set(id, frames().filter(is_kept).map(|it| it.1));
+        }
+        *self = Self { indices: HashMap::new(), ..short };
     }
 
     /// The frame to lead with: the program's own, or failing that the nearest to it.

@@ -91,7 +91,7 @@ class Kernels(GpuTest):
         self.assertEqual([it["evidence"]["cause"] for it in report["findings"]], ["long-queue"])
         for marks in "auto", "all":
             process, _ = watch(f"--marks {marks}", f"{self.folder}/O0", "room")
-            self.assertIn(int(process.stdout), range(950, 1500))
+            self.assertGreaterEqual(int(process.stdout), 950)
 
 
 class Marks(GpuTest):

@@ -17,6 +17,7 @@
 #define LANES (1 + RANKS * RANKS)
 #define INVALID_ARGUMENT 4
 
+int cuMemHostRegister_v2(void* memory, size_t bytes, unsigned flags);
 int cuStreamWriteValue32_v2(void* stream, volatile uint32_t* address, uint32_t value, unsigned);
 
 typedef struct { char path[128]; } Id;
@@ -56,6 +57,7 @@ int ncclCommInitRank(Communicator** out, int size, Id id, int rank) {
     EXPECT(file >= 0 && ftruncate(file, sizeof(Shared)) == 0);
     c->id = id, c->rank = rank, c->size = size;
     c->shared = mmap(NULL, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    EXPECT(!cuMemHostRegister_v2(c->shared, sizeof(Shared), 0) && !cuMemHostRegister_v2(c, sizeof *c, 0));
     c->shared->joined[rank] = 1;
     for (int other = 0; other < size; other++) {
         while (!c->shared->joined[other]) usleep(1000);

@@ -185,7 +185,7 @@ fn hop(
         Rule::Missing => format!("which {} has not entered", process_of(scene, to)),
         Rule::Occupied => format!("since its {} {}", thread(), doing(scene, to)),
         Rule::QueuedBehind => {
-            format!("which {} has queued behind {}", process_of(scene, to), work())
+            format!("which {} has queued behind other work on {}", process_of(scene, to), work())
         }
         Rule::Holder => format!("which is held by {}{}", thread(), and_doing()),
     })

@@ -11,7 +11,7 @@ use crate::cli::Global;
 use crate::cli::explain::ExplainArgs;
 use crate::evidence::Job;
 use crate::report::model::{Body, ExplainMeasurements, ExplainSettings, Report};
-use crate::report::saved;
+use crate::report::saved::{self, Notes};
 use reports::Reports;
 
 /// The evidence of a larger job is left in its own reports.
@@ -20,18 +20,20 @@ const MOST_SAVED_PROCESSES: usize = 64;
 pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     global.simulate.refuse("explain")?;
     let (stamp, outputs) = (Stamp::now(None), args.output.open(global)?);
-    let (mut dumps, mut reports) = (Job::default(), Reports::default());
+    let (mut dumps, mut files, mut notes) = (Job::default(), Vec::new(), Notes::default());
     for path in &args.paths {
         if path.is_dir() {
-            saved::files_in(path, &mut reports.notes).iter().for_each(|file| reports.add(file));
+            files.extend(saved::files_in(path, &mut notes));
         } else if dump::is_elf(path).unwrap_or(false) {
             dump::add(path, &mut dumps)
                 .with_context(|| format!("cannot explain {}", path.display()))?;
         } else {
-            reports.add(path);
+            files.push(path.clone());
         }
     }
-    let Reports { parts, findings: carried, count, simulated, notes } = reports;
+    let Reports { parts, findings: carried, count, simulated, notes: more } = Reports::read(&files);
+    notes.unreadable.extend(more.unreadable);
+    notes.skipped.extend(more.skipped);
     if count == 0 && dumps.dumps.is_empty() {
         notes.conclude()?;
     }
@@ -54,7 +56,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     let paths = args.paths.iter().map(|path| saved::name(path)).collect();
     let body = Body::Explain {
         settings: ExplainSettings { paths },
-        measurements: ExplainMeasurements { evidence: Box::new(job) },
+        measurements: ExplainMeasurements { reports: count as u64, evidence: Box::new(job) },
     };
     let report = Report {
         simulated,

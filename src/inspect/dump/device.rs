@@ -138,9 +138,9 @@ fn describe(launch: &Launch, tables: &Tables, code: &Code) -> DumpedKernel {
     let first = launch.exceptions.iter().min_by_key(|&exception| block_of(exception));
     let fault = first.map(|first| {
         let lane = first.witness.map(|witness| witness.1);
-        // A failed assertion stops in the call that reports it.
+        // A failed assertion stops just after the call that reports it, which may be on the next line.
         let stopped = lane.filter(|_| first.number == KernelFault::ASSERT);
-        let pc = first.error_pc.or(stopped.map(|lane| lane.u64(LANE_PC)));
+        let pc = first.error_pc.or(stopped.map(|lane| lane.u64(LANE_PC).saturating_sub(1)));
         KernelFault {
             exception: first.number,
             is_precise: first.is_precise(),

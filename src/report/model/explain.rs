@@ -13,6 +13,9 @@ pub struct ExplainSettings {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ExplainMeasurements {
+    /// How many reports of `watch` and `attach` were joined.
+    #[serde(default)]
+    pub reports: u64,
     /// What the findings rest on.
     pub evidence: Box<Job>,
 }

@@ -122,6 +122,9 @@ pub fn summary(report: &Report) -> String {
     parts.extend(report.signal.map(|signal| format!("stopped by {}", signals::name(signal))));
     parts.push(match &report.body {
         Body::Compare { measurements, .. } => units::counted(measurements.reports, "report"),
+        Body::Explain { measurements, .. } if measurements.reports > 0 => {
+            units::counted(measurements.reports, "report")
+        }
         Body::Explain { settings, .. } => units::counted(settings.paths.len() as u64, "file"),
         Body::Watch { measurements, .. } => watch::summary(measurements),
         Body::Attach { measurements, .. } => attach::summary(measurements),

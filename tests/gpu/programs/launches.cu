@@ -18,6 +18,12 @@ __global__ void settle(long long cycles) {
 
 __global__ void tidy() {}
 
+// Its first launch makes the driver enlarge every thread's stack.
+__global__ void deep(int index) {
+    volatile int cells[2048];
+    for (int i = 0; i < 2048; i++) cells[i] = cells[i * index / 2];
+}
+
 cudaStream_t first, second;
 
 void chevrons() {
@@ -55,7 +61,7 @@ void flood() {
 
 void lazy() {
     physics::settle<4><<<1, 1, 0, first>>>(LONG);  // holds the load
-    physics::settle<8><<<1, 1, 0, second>>>(0);
+    deep<<<1, 1, 0, second>>>(1);
 }
 
 void value() {

@@ -172,7 +172,9 @@ impl Tracker {
             self.calm.measure(&self.area, &self.pauses, !self.waits.is_empty(), cpu, now_ns, hang);
         let awaited =
             (calm >= hang).then(|| hangs::awaited(&self.area, self.history.fault.is_some()));
-        let idle = awaited.flatten().and_then(|(kind, event)| {
+        // NCCL has callbacks of its own, and nothing sleeps until they have run.
+        let awaited = awaited.flatten().filter(|it| it.0 != WaitKind::Silence || !self.uses_nccl());
+        let idle = awaited.and_then(|(kind, event)| {
             Some(Wait { kind, span: CallSpan { time: calm, ..self.span(&event, now_ns)? } })
         });
         self.waits.extend(self.find_lost_callback(now_ns).or(idle));
