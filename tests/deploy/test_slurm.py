@@ -1,6 +1,8 @@
 """The Slurm recipes, on a real cluster of one node."""
 
+import json
 import os
+import sys
 
 from support import BINARY, DEPLOY, RecipeTest
 
@@ -23,6 +25,12 @@ GresTypes=gpu
 NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:2
 PartitionName=all Nodes={node} Default=YES
 """
+PROGRAMS = DEPLOY.parent / "tests/programs"
+
+
+def place(mark):
+    lines = (PROGRAMS / "ranks.py").read_text().splitlines()
+    return f"ranks.py:{1 + [line.endswith(f'# {mark}') for line in lines].index(True)}"
 
 
 class Slurm(RecipeTest):
@@ -124,3 +132,102 @@ class Slurm(RecipeTest):
 
         self.simulate("healthy", gpus=1)
         self.expect_drained("found 1 of 2 expected GPUs")
+
+    def prepare_ranks(self):
+        """Starts a cluster, on which `rank SCENE` is a task of a job on the stand-in for NCCL."""
+        self.start_cluster("SelectTypeParameters=CR_CPU")
+        # So that a job with no watch has the simulated driver too.
+        copy = 'cp "${LD_LIBRARY_PATH%%:*}/libcuda.so.1" .'
+        self.execute(BINARY, "watch", "--simulate", "--", "sh", "-c", copy)
+        flags = ["-shared", "-fPIC", "-pthread", "-o", "libnccl.so.2"]
+        self.execute("cc", PROGRAMS / "nccl.c", *flags, "-L.", "-l:libcuda.so.1")
+        self.script(
+            "gpu-streamdiag",
+            f'[ "$1" = watch ] && shift && set -- watch --simulate "$@"\nexec {BINARY} "$@"',
+        )
+        self.script(
+            "rank",
+            f"export RANK=$SLURM_PROCID JOB=$SLURM_JOB_ID PYTHONPATH={DEPLOY.parent}/examples\n"
+            f"export LD_LIBRARY_PATH=${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{self.folder}\n"
+            f'exec {sys.executable} -B {PROGRAMS}/ranks.py "$1"',
+        )
+
+    def submit(self, command, *options, status=0):
+        """Returns the id of a job of three tasks."""
+        batch = ["sbatch", "--parsable", "--ntasks=3", "--overcommit", *options]
+        script = f"#!/bin/sh\nexec {command}\n"
+        return self.execute(*batch, stdin=script, status=status).strip()
+
+    def output(self, job):
+        return " ".join((self.folder / f"slurm-{job}.out").read_text().split())
+
+    def expect_late_rank(self, job):
+        self.assertIn(
+            f"FAIL rank 1 has not entered the all-reduce at {place('reduces')}: "
+            f"it is at {place('holds')} in hold",
+            self.output(job),
+        )
+
+    def test_a_watched_job_that_hangs_is_ended_and_its_late_rank_is_named(self):
+        self.prepare_ranks()
+        self.environment["HANG_TIMEOUT"] = "8"
+        # The grace lasts until the late rank has saved where it is.
+        self.script(
+            "sleep", """until grep -qs '"hold"' reports/task-1.json; do /bin/sleep 0.1; done"""
+        )
+        job = self.submit(f"{DEPLOY}/slurm/watch-job reports rank stuck", "--wait", status=None)
+        self.expect_late_rank(job)
+        self.assertIn("JobState=FAILED", self.execute("scontrol", "show", "job", job))
+        self.assertNotIn("stale", self.output(job))
+
+    def test_a_watched_job_is_explained_when_it_is_cancelled(self):
+        self.prepare_ranks()
+        self.environment |= {"HANG_TIMEOUT": "8", "GRACE_S": "600"}
+        job = self.submit(f"{DEPLOY}/slurm/watch-job reports rank stuck")
+        for task, text in enumerate(['"unseen-ranks"', '"hold"', '"unseen-ranks"']):
+            path = self.folder / f"reports/task-{task}.json"
+            self.until(path.name, lambda p=path, t=text: p.exists() and t in p.read_text())
+        self.execute("scancel", job)
+        self.until("the job to end", lambda: not self.execute("squeue", "--noheader"))
+        self.expect_late_rank(job)
+
+    def test_a_watched_job_fails_on_a_silent_mismatch_and_passes_without(self):
+        self.prepare_ranks()
+        recipe = f"{DEPLOY}/slurm/watch-job"
+        job = self.submit(f"{recipe} healthy rank healthy", "--wait")
+        self.assertIn("Verdict: NO CUDA FAULT FOUND", self.output(job))
+        job = self.submit(f"{recipe} count rank count", "--wait", status=1)
+        self.assertRegex(self.output(job), f"explain.* FAIL rank 1 .*{place('disagrees')}")
+
+        self.execute(recipe, "count", "touch", "ran", status=2)
+        self.assertFalse((self.folder / "ran").exists())
+
+    def test_attaching_groups_the_ranks_of_one_job_and_leaves_it_running(self):
+        self.prepare_ranks()
+        recipe = DEPLOY / "slurm/attach-job"
+        self.execute(recipe, "999", "stuck.log", status=2)
+        other, job = self.submit("srun rank start"), self.submit("srun rank stuck")
+        idle = self.submit("sleep 600")
+        running = ["squeue", "--noheader", "--states=RUNNING", "--format=%A"]
+        self.until("the jobs", lambda: len(self.execute(*running).split()) == 3)
+        self.until("the other job's ranks", (self.folder / f"{other}world").exists)
+        self.execute(recipe, idle, "idle.log", status=3)
+
+        groups = (
+            f"ranks 0,2 are in cuStreamSynchronize at {place('waits')} in wait; "
+            f"rank 1 is at {place('holds')} in hold"
+        )
+
+        def look(*options, status):
+            return " ".join(self.execute(recipe, job, "stuck.log", *options, status=status).split())
+
+        self.until("the ranks to be stuck", lambda: groups in look(status=None))
+        self.assertIn(groups, look("--hang-timeout", "2", status=1))
+        lines = (self.folder / "stuck.log").read_text().splitlines()
+        report = json.loads("".join(line.removeprefix("0: ") for line in lines))
+        (snapshot,) = report["measurements"]["evidence"]["snapshots"]
+        self.assertEqual(sorted(it["rank"] for it in snapshot["processes"]), [0, 1, 2])
+        self.assertIn(job, self.execute(*running).split())
+
+        self.execute("scancel", other, job, idle)
+        self.until("the jobs to end", lambda: not self.execute("squeue", "--noheader"))
