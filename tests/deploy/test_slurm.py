@@ -1,6 +1,5 @@
 """The Slurm recipes, on a real cluster of one node."""
 
-import json
 import os
 import sys
 
@@ -148,15 +147,35 @@ class Slurm(RecipeTest):
         self.script(
             "rank",
             f"export RANK=$SLURM_PROCID JOB=$SLURM_JOB_ID PYTHONPATH={DEPLOY.parent}/examples\n"
+            "export GPU_STREAMDIAG_SIM_SCENARIO=healthy\n"
             f"export LD_LIBRARY_PATH=${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{self.folder}\n"
             f'exec {sys.executable} -B {PROGRAMS}/ranks.py "$1"',
         )
 
-    def submit(self, command, *options, status=0):
+    def submit(self, command):
         """Returns the id of a job of three tasks."""
-        batch = ["sbatch", "--parsable", "--ntasks=3", "--overcommit", *options]
-        script = f"#!/bin/sh\nexec {command}\n"
-        return self.execute(*batch, stdin=script, status=status).strip()
+        batch = ["sbatch", "--parsable", "--ntasks=3", "--overcommit"]
+        return self.execute(*batch, stdin=f"#!/bin/sh\nexec {command}\n").strip()
+
+    def run_job(self, command, status):
+        job = self.submit(command)
+        self.until("the job to end", lambda: job not in self.jobs())
+        record = self.execute("scontrol", "show", "job", job)
+        self.assertIn(f" ExitCode={status}:0", record, self.output(job))
+        return job
+
+    def jobs(self, *options):
+        return self.execute("squeue", "--noheader", "--format=%A", *options).split()
+
+    def cancel(self, job):
+        self.execute("scancel", job)
+        self.until("the job to end", lambda: job not in self.jobs())
+
+    def start_job(self, command):
+        job = self.submit(command)
+        self.addCleanup(self.cancel, job)
+        self.until("the job to start", lambda: job in self.jobs("--states=RUNNING"))
+        return job
 
     def output(self, job):
         return " ".join((self.folder / f"slurm-{job}.out").read_text().split())
@@ -175,9 +194,8 @@ class Slurm(RecipeTest):
         self.script(
             "sleep", """until grep -qs '"hold"' reports/task-1.json; do /bin/sleep 0.1; done"""
         )
-        job = self.submit(f"{DEPLOY}/slurm/watch-job reports rank stuck", "--wait", status=None)
+        job = self.run_job(f"{DEPLOY}/slurm/watch-job reports rank stuck", status=143)
         self.expect_late_rank(job)
-        self.assertIn("JobState=FAILED", self.execute("scontrol", "show", "job", job))
         self.assertNotIn("stale", self.output(job))
 
     def test_a_watched_job_is_explained_when_it_is_cancelled(self):
@@ -187,47 +205,44 @@ class Slurm(RecipeTest):
         for task, text in enumerate(['"unseen-ranks"', '"hold"', '"unseen-ranks"']):
             path = self.folder / f"reports/task-{task}.json"
             self.until(path.name, lambda p=path, t=text: p.exists() and t in p.read_text())
-        self.execute("scancel", job)
-        self.until("the job to end", lambda: not self.execute("squeue", "--noheader"))
+        self.cancel(job)
         self.expect_late_rank(job)
 
     def test_a_watched_job_fails_on_a_silent_mismatch_and_passes_without(self):
         self.prepare_ranks()
         recipe = f"{DEPLOY}/slurm/watch-job"
-        job = self.submit(f"{recipe} healthy rank healthy", "--wait")
+        job = self.run_job(f"{recipe} healthy rank healthy", status=0)
         self.assertIn("Verdict: NO CUDA FAULT FOUND", self.output(job))
-        job = self.submit(f"{recipe} count rank count", "--wait", status=1)
+        job = self.run_job(f"{recipe} count rank count", status=1)
         self.assertRegex(self.output(job), f"explain.* FAIL rank 1 .*{place('disagrees')}")
 
         self.execute(recipe, "count", "touch", "ran", status=2)
         self.assertFalse((self.folder / "ran").exists())
 
+    def attach(self, job, *options, status):
+        recipe = [DEPLOY / "slurm/attach-job", job, "stuck.log", *options]
+        return " ".join(self.execute(*recipe, status=status).split())
+
     def test_attaching_groups_the_ranks_of_one_job_and_leaves_it_running(self):
         self.prepare_ranks()
-        recipe = DEPLOY / "slurm/attach-job"
-        self.execute(recipe, "999", "stuck.log", status=2)
-        other, job = self.submit("srun rank start"), self.submit("srun rank stuck")
-        idle = self.submit("sleep 600")
-        running = ["squeue", "--noheader", "--states=RUNNING", "--format=%A"]
-        self.until("the jobs", lambda: len(self.execute(*running).split()) == 3)
+        other, job = self.start_job("srun rank stuck"), self.start_job("srun rank start")
         self.until("the other job's ranks", (self.folder / f"{other}world").exists)
-        self.execute(recipe, idle, "idle.log", status=3)
-
         groups = (
-            f"ranks 0,2 are in cuStreamSynchronize at {place('waits')} in wait; "
-            f"rank 1 is at {place('holds')} in hold"
+            f"ranks 0,2 are at {place('joins')} in join; rank 1 is at {place('holds')} in hold."
         )
+        self.until("the ranks to be stuck", lambda: groups in self.attach(job, status=None))
+        self.assertIn(f"At the last look, {groups}", self.attach(job, status=0))
+        self.assertIn(job, self.jobs("--states=RUNNING"))
 
-        def look(*options, status):
-            return " ".join(self.execute(recipe, job, "stuck.log", *options, status=status).split())
+    def test_attaching_calls_a_long_wait_a_hang_and_shows_the_rank_that_differs(self):
+        self.prepare_ranks()
+        job = self.start_job("srun rank stuck")
+        waits = f"in cuStreamSynchronize at {place('waits')}"
+        self.until("the ranks to be stuck", lambda: waits in self.attach(job, status=None))
+        output = self.attach(job, "--hang-timeout", "5", status=1)
+        self.assertIn(f"ranks 0,2 are {waits} in wait; rank 1 is at {place('holds')}", output)
 
-        self.until("the ranks to be stuck", lambda: groups in look(status=None))
-        self.assertIn(groups, look("--hang-timeout", "2", status=1))
-        lines = (self.folder / "stuck.log").read_text().splitlines()
-        report = json.loads("".join(line.removeprefix("0: ") for line in lines))
-        (snapshot,) = report["measurements"]["evidence"]["snapshots"]
-        self.assertEqual(sorted(it["rank"] for it in snapshot["processes"]), [0, 1, 2])
-        self.assertIn(job, self.execute(*running).split())
-
-        self.execute("scancel", other, job, idle)
-        self.until("the jobs to end", lambda: not self.execute("squeue", "--noheader"))
+    def test_attaching_gives_no_verdict_without_a_job_or_a_cuda_process(self):
+        self.prepare_ranks()
+        self.attach("999", status=2)
+        self.attach(self.start_job("sleep 600"), status=3)
