@@ -67,7 +67,13 @@ impl Draft {
 
     pub fn finish(self) -> Finding {
         let Self { mut finding, times, pids, .. } = self;
-        if times.count > 1 && !matches!(finding.kind, Kind::ContextChurn | Kind::Recompile) {
+        // Ranks that each wait once for the same collective are one event.
+        let is_one_event = matches!(finding.kind, Kind::RankMissing | Kind::CollectiveMismatch)
+            && times.count <= pids.len() as u64;
+        if times.count > 1
+            && !is_one_event
+            && !matches!(finding.kind, Kind::ContextChurn | Kind::Recompile)
+        {
             let processes = if pids.len() > 1 {
                 format!(" in {} processes", pids.len())
             } else {

@@ -21,13 +21,22 @@ pub mod stalls;
 mod tests;
 pub mod threads;
 
+use std::collections::HashSet;
+
 use crate::evidence::Job;
-use crate::report::model::Finding;
+use crate::report::model::{Finding, Kind};
 
 /// Everything that the evidence shows, with one finding for each cause.
 pub fn findings(job: &Job) -> Vec<Finding> {
-    let stalls = stalls::explain_all(job.snapshots.iter(), job.limits).into_iter();
-    let incidents = job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits));
+    let stalls = stalls::explain_all(job.snapshots.iter(), job.limits);
+    // A call that waited for another rank is no hidden sync as well.
+    let for_ranks = stalls
+        .iter()
+        .filter(|it| matches!(it.draft.finding.kind, Kind::RankMissing | Kind::CollectiveMismatch));
+    let explained: HashSet<_> = for_ranks.flat_map(|it| it.stalls.iter().copied()).collect();
+    let incidents =
+        job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits, &explained));
+    let stalls = stalls.into_iter();
     let mut findings =
         draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
     findings.extend(ranks::findings(job, &findings));

@@ -67,7 +67,7 @@ pub enum Command {
     Watch(watch::WatchArgs),
     /// Explain a job that is already running, and leave it running
     Attach(attach::AttachArgs),
-    /// Name the kernel and the line in a GPU core dump, with no GPU or toolkit
+    /// Join the reports of a job's hosts into one answer, or read a GPU core dump
     Explain(explain::ExplainArgs),
     /// Show the driver, the devices and the variables that affect them
     #[command(mut_arg("device", |arg| arg.help(common::ALL_DEVICES_HELP)))]

@@ -121,14 +121,21 @@ pub fn of(command: &str) -> Notes {
             ],
         },
         "explain" => Notes {
-            description: &["The driver writes a dump when a kernel faults, if \
-                            CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set. Lines need -lineinfo."],
-            examples: &["gpu-streamdiag explain core_1712_node7_4711.nvcudmp"],
+            description: &[
+                "The reports that `watch -o` or `attach -o` saved on each host of a job are joined \
+                 into one answer. Ranks whose report is missing, stale or cut are named.",
+                "The driver writes a dump when a kernel faults, if \
+                 CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set. Lines need -lineinfo.",
+            ],
+            examples: &[
+                "gpu-streamdiag explain reports/",
+                "gpu-streamdiag explain core_1712_node7_4711.nvcudmp",
+            ],
             statuses: &[
-                ("0", "nothing had faulted"),
-                ("1", "a fault was found"),
-                ("2", "bad arguments, or a file that is cut short, foreign or too new"),
-                ("3", "the files show nothing to explain"),
+                ("0", "no error was found"),
+                ("1", "a fault, a hang or a mismatch was found"),
+                ("2", "bad arguments, the reports of two jobs, or a file that cannot be read"),
+                ("3", "a report is missing, or the files show nothing to explain"),
             ],
         },
         "report" => probe(

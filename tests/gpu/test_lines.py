@@ -44,6 +44,7 @@ def watch(options, *program, folder=None):
         )
         if os.environ.get("SHOW_REPORTS"):
             print(process.stdout, process.stderr)
+        assert saved.exists(), process.stderr
         return process, json.loads(saved.read_text())
 
 

@@ -7,22 +7,33 @@ mod late;
 mod memory;
 mod slow;
 
+use std::collections::HashSet;
+
 use super::draft::Draft;
 use super::lines::recompile;
 use super::{roots, threads};
-use crate::evidence::{CallSpan, CreatedContexts, Facts, Incident, Limits, Process, Times};
+use crate::evidence::{
+    CallSpan, CreatedContexts, Facts, Incident, Limits, Process, Times, WaitId, WaitKind,
+};
 use crate::report::model::{Finding, Kind, ThreadRole};
 use crate::units;
 
 /// Two contexts on a device are common: a library's own, beside the runtime's.
 const CHURN: u64 = 3;
 
-pub fn drafts(process: &Process, limits: Limits) -> Vec<Draft> {
+/// `explained` has the waits, by process id, that another finding accounts for.
+pub fn drafts(process: &Process, limits: Limits, explained: &HashSet<(u32, WaitId)>) -> Vec<Draft> {
     let mut incidents = Vec::from_iter(&process.incidents);
     incidents.sort_by_key(|incident| incident.call.began_ns);
     let draft = |incident: &Incident| {
         let call = &incident.call;
         let finding = match &incident.facts {
+            Facts::Slow { .. }
+                if explained
+                    .contains(&(process.pid, (WaitKind::Call, call.tid, call.began_ns))) =>
+            {
+                return None;
+            }
             Facts::Slow { .. } => slow::hidden_sync(process, incident, limits)?,
             Facts::FailedFree(pointer) => free::finding(process, call, pointer),
             Facts::CaptureError { captures, follows_refusal } => {

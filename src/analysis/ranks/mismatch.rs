@@ -161,3 +161,46 @@ impl Mismatch<'_> {
         self.subject().into_iter().fold(finding, |finding, it| finding.cause(it.1))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::abi::Call;
+    use crate::evidence::Communicator;
+
+    /// A rank whose collectives have the count 1, but for the one at `odd`.
+    fn rank(rank: u32, length: usize, odd: Option<usize>) -> Communicator {
+        let terms =
+            |count| Terms { call: Call::NcclAllReduce, count, data_type: 7, reduction: 0, root: 0 };
+        let all: Vec<_> =
+            (0..length).map(|it| (terms(1 + u64::from(Some(it) == odd)), None)).collect();
+        let mut communicator = Communicator { rank, size: 3, ..Communicator::default() };
+        all.chunks(BLOCK).for_each(|block| communicator.collectives.push(block));
+        communicator
+    }
+
+    /// The position, whether its terms are known, and the first rank of the minority.
+    fn found(ranks: &[Communicator]) -> Option<(u64, bool, u32)> {
+        let members = ranks.iter().map(|it| (it.rank, Member { process: 0, communicator: it }));
+        first(&members.collect())
+            .map(|it| (it.position, it.has_terms(), it.camps[1].1[0].communicator.rank))
+    }
+
+    #[test]
+    fn ranks_that_have_come_differently_far_are_compared_as_far_as_they_go() {
+        assert_eq!(found(&[rank(0, 5000, None), rank(1, 4100, None), rank(2, 0, None)]), None);
+        assert_eq!(
+            found(&[rank(0, 5000, Some(4500)), rank(1, 4100, None), rank(2, 9, None)]),
+            None
+        );
+        let ranks = [rank(0, 5000, None), rank(1, 2050, Some(2049)), rank(2, 4096, None)];
+        assert_eq!(found(&ranks), Some((2049, true, 1)));
+    }
+
+    #[test]
+    fn a_mismatch_whose_terms_are_no_longer_kept_still_has_its_rank() {
+        let mut ranks = [rank(0, 9000, None), rank(1, 9000, None), rank(2, 9000, Some(2100))];
+        ranks.iter_mut().for_each(|rank| rank.collectives.abridge());
+        assert_eq!(found(&ranks), Some((2048, false, 2)));
+    }
+}

@@ -165,3 +165,66 @@ fn a_queue_that_moves_is_no_hang() {
     assert_eq!(finding.evidence["cause"], "long-queue");
     expect_exactly(&finding, What::Call, "cuStreamSynchronize", "launches.cu:73");
 }
+
+/// The only finding about ranks must blame rank 1 at this line of `torch_ranks.py`.
+#[track_caller]
+fn expect_rank_1(mut findings: Vec<Finding>, kind: Kind, at: &str) -> Finding {
+    findings.retain(|finding| finding.kind != Kind::Incomplete);
+    let finding = only(findings, Severity::Error, kind);
+    let root = root(&finding);
+    assert_eq!((root.what, root.rank, place(&root.location).as_str()), (What::Rank, Some(1), at));
+    finding
+}
+
+#[test]
+fn a_late_or_dead_rank_is_named() {
+    let late = expect_rank_1(replay!("ranks_late"), Kind::RankMissing, "torch_ranks.py:61");
+    assert!(late.message.contains("all-reduce at torch_ranks.py:95"), "{}", late.message);
+    assert_eq!(
+        steps(&late),
+        [What::Call, What::Stream, What::Collective, What::Rank, What::Thread]
+    );
+    expect_rank_1(replay!("ranks_graph"), Kind::RankMissing, "torch_ranks.py:54");
+    let dead = expect_rank_1(replay!("ranks_dead"), Kind::RankMissing, "nowhere");
+    assert!(dead.message.contains("exited with code 3"), "{}", dead.message);
+}
+
+#[test]
+fn each_kind_of_mismatch_blames_the_minority() {
+    for (findings, cause, line) in [
+        (replay!("ranks_count"), "different-count", 66),
+        (replay!("ranks_type"), "different-type", 68),
+        (replay!("ranks_reduction"), "different-reduction", 70),
+        (replay!("ranks_kind"), "different-kind", 72),
+        (replay!("ranks_order"), "opposite-orders", 74),
+        (replay!("ranks_root"), "different-root", 91),
+    ] {
+        let at = format!("torch_ranks.py:{line}");
+        assert_eq!(expect_rank_1(findings, Kind::CollectiveMismatch, &at).evidence["cause"], cause);
+    }
+}
+
+#[test]
+fn ddp_fsdp_subgroups_pipelines_and_graphs_are_no_finding_about_ranks() {
+    assert!(replay!("ranks_healthy").iter().all(|finding| finding.kind == Kind::HiddenSync));
+}
+
+#[test]
+fn the_reports_of_three_hosts_join_in_any_order() {
+    use analysis::ranks::join::{Part, join};
+    let hosts = [
+        include_str!("../../../tests/recorded/ranks_late_host0.json"),
+        include_str!("../../../tests/recorded/ranks_late_host1.json"),
+        include_str!("../../../tests/recorded/ranks_late_host2.json"),
+    ];
+    for order in [[0, 1, 2], [2, 0, 1], [1, 2, 0]] {
+        let part = |host: usize| Part {
+            name: host.to_string(),
+            job: serde_json::from_str(hosts[host]).unwrap(),
+            is_unfinished: false,
+        };
+        let (job, gaps) = join(order.map(part).into()).unwrap();
+        assert!(gaps.is_empty());
+        expect_rank_1(analysis::findings(&job), Kind::RankMissing, "torch_ranks.py:61");
+    }
+}
