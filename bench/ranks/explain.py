@@ -1,7 +1,7 @@
 """Times `explain` on made-up jobs with one planted missing rank. It needs cc, and no GPU.
 
 Three ranks hang on the simulated driver, each under its own `watch`. Their reports are then copied
-into one file for each rank of a large job, which takes about 80 kB a rank in the temporary folder.
+into one file for each rank of a large job, which takes about 60 kB a rank in the temporary folder.
 Exits 1 if the planted rank is not the only one named, or if a target is missed.
 """
 
