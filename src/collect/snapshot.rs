@@ -1,6 +1,6 @@
 //! A snapshot in the making: the helpers are still reading its processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -89,7 +89,22 @@ impl Draft {
             }
             add_threads(state, threads);
         }
+        drop_ranks_of_launchers(&mut self.snapshot.processes);
         self.snapshot
+    }
+}
+
+/// A launcher of several ranks may have a rank of its own from Slurm, which is none of the job's.
+fn drop_ranks_of_launchers(states: &mut [ProcessState]) {
+    let mut children = HashMap::<u32, HashSet<u32>>::new();
+    for (parent, rank) in states.iter().filter_map(|state| state.parent.zip(state.rank)) {
+        children.entry(parent).or_default().insert(rank);
+    }
+    for state in states.iter_mut().filter(|state| !state.nccl.is_in_use()) {
+        let is_launcher = |own: &mut u32| {
+            children.get(&state.pid).is_some_and(|it| it.iter().any(|rank| rank != own))
+        };
+        state.rank.take_if(is_launcher);
     }
 }
 

@@ -19,9 +19,14 @@ pub struct Part {
 }
 
 impl Part {
+    /// A launcher may have a rank from Slurm. Only a snapshot, or the lack of NCCL, tells it apart.
     fn ranks(&self) -> BTreeSet<u32> {
-        let states = self.job.snapshots.iter().flat_map(|it| &it.processes).map(|it| it.rank);
-        self.job.processes.iter().map(|it| it.rank).chain(states).flatten().collect()
+        let states = self.job.snapshots.iter().flat_map(|it| &it.processes);
+        let pictured: HashMap<_, _> = states.map(|it| (it.pid, it.rank)).collect();
+        let has_nccl = self.job.processes.iter().any(|it| it.nccl.is_in_use());
+        let others = self.job.processes.iter().filter(|it| !pictured.contains_key(&it.pid));
+        let others = others.filter(|it| it.nccl.is_in_use() || !has_nccl).map(|it| it.rank);
+        others.chain(pictured.values().copied()).flatten().collect()
     }
 }
 

@@ -70,9 +70,13 @@ pub fn explain_all<'a>(
 ) -> Vec<Explained> {
     let (idle, stalled): (Vec<_>, Vec<_>) =
         snapshots.into_iter().partition(|snapshot| snapshot.standstill.is_some());
-    let stalls = |snapshot: &Snapshot| match snapshot.look {
-        Some(look) => look::explain(snapshot, look, limits),
-        None => explain(snapshot, limits),
+    let stalls = |snapshot: &Snapshot| {
+        let mut explained = match snapshot.look {
+            Some(look) => look::explain(snapshot, look, limits),
+            None => explain(snapshot, limits),
+        };
+        add_places(snapshot, &mut explained);
+        explained
     };
     let mut all: Vec<_> = stalled.into_iter().flat_map(stalls).collect();
     for (snapshot, standstill) in idle.into_iter().filter_map(|it| Some((it, it.standstill?))) {
@@ -91,6 +95,23 @@ pub fn explain_all<'a>(
         }
     }
     all
+}
+
+/// Where NCCL's calls do not say which rank is to blame, the stacks may.
+fn add_places(snapshot: &Snapshot, explained: &mut [Explained]) {
+    let states = snapshot.processes.iter().filter(|it| it.rank.is_some() && !it.threads.is_empty());
+    let groups = places::among(states);
+    if groups.iter().all(|it| it.members[0].rank == groups[0].members[0].rank) {
+        return;
+    }
+    let sentence = format!("At the time, {}.", places::sentence(&groups));
+    for Explained { draft, stalls, .. } in explained {
+        if !stalls.is_empty()
+            && !matches!(draft.finding.kind, Kind::RankMissing | Kind::CollectiveMismatch)
+        {
+            draft.finding = draft.finding.clone().detail(&sentence);
+        }
+    }
 }
 
 /// The process and thread ids in the deadlocks that go on.
@@ -147,19 +168,6 @@ pub fn explain(snapshot: &Snapshot, limits: Limits) -> Vec<Explained> {
             (stall.is_none(), wait, *node)
         });
         explained.push(Group { scene: &scene, search: &search, parties }.explain());
-    }
-    // Where NCCL's calls do not say which rank is to blame, the stacks may.
-    let ranks = places::among(
-        snapshot.processes.iter().filter(|it| it.rank.is_some() && !it.threads.is_empty()),
-    );
-    if ranks.iter().any(|it| it.members[0].rank != ranks[0].members[0].rank) {
-        let sentence = format!("At the time, {}.", places::sentence(&ranks));
-        let findings = explained.iter_mut().map(|it| &mut it.draft.finding);
-        for finding in
-            findings.filter(|it| !matches!(it.kind, Kind::RankMissing | Kind::CollectiveMismatch))
-        {
-            *finding = finding.clone().detail(&sentence);
-        }
     }
     if let Some(first) = explained.first_mut() {
         first.draft.times.add(snapshot.repeats);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use arrayvec::ArrayString;
 use schemars::{JsonSchema, Schema};
-use serde::de::value::{self, U32Deserializer};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Link, Root, ThreadState, name_of};
@@ -115,26 +114,25 @@ impl Kind {
     /// The kinds that a build can fail on, and that a baseline can accept.
     pub fn of_jobs() -> Vec<Self> {
         use Kind::*;
-        let of_probes = [
-            Stall,
-            EventContract,
-            StaleResult,
-            Environment,
-            GpuShared,
-            SlowRun,
-            LatencyBudget,
-            MissingGpu,
-            MemoryInUse,
-            GpuHealth,
-            Regression,
-            Outlier,
-            Hazard,
-        ];
-        let nth = |index| Self::deserialize(U32Deserializer::<value::Error>::new(index)).ok();
-        let is_of_jobs = |kind: &Self| {
-            !of_probes.contains(kind) && !kind.is_inconclusive() && *kind != StaleBaseline
-        };
-        (0..).map_while(nth).filter(is_of_jobs).collect()
+        vec![
+            Hang,
+            LostWakeup,
+            Deadlock,
+            DeviceError,
+            Crash,
+            CaptureConflict,
+            InvalidFree,
+            HiddenSync,
+            LongWait,
+            Standstill,
+            RankMissing,
+            CollectiveMismatch,
+            ContextChurn,
+            ForkedChild,
+            OutOfMemory,
+            Recompile,
+            LateCall,
+        ]
     }
 }
 

@@ -16,7 +16,7 @@ mod soak;
 pub mod threads;
 pub mod watch;
 
-use super::model::{Body, Finding, Report, Severity, Verdict, name_of};
+use super::model::{Body, Finding, Kind, Report, Severity, Verdict, name_of};
 use crate::system::signals;
 use crate::units;
 
@@ -101,6 +101,13 @@ pub fn verdict(report: &Report) -> String {
             if measurements.exit_code.is_some_and(|code| code != 0) =>
         {
             "NO CUDA FAULT FOUND".into()
+        }
+        (Body::Explain { .. }, Verdict::Pass)
+            if report.findings.iter().any(|it| {
+                matches!(it.kind, Kind::LongWait | Kind::Standstill | Kind::RankMissing)
+            }) =>
+        {
+            "NO HANG PROVEN".into()
         }
         (Body::Explain { .. }, Verdict::Pass) => "NO CUDA FAULT FOUND".into(),
         (Body::Attach { .. }, Verdict::Pass) if !report.findings.is_empty() => {
