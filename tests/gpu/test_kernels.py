@@ -32,7 +32,9 @@ class Kernels(GpuTest):
             "torch": ("", sys.executable, PROGRAMS / "torch_bad_label.py"),
         }
         with ThreadPoolExecutor(6) as pool:
-            cls.runs = dict(zip(cases, pool.map(lambda it: watch(*it), cases.values()), strict=True))
+            cls.runs = dict(
+                zip(cases, pool.map(lambda it: watch(*it), cases.values()), strict=True)
+            )
 
     def finding(self, case):
         process, report = self.runs[case]

@@ -31,7 +31,7 @@ def under_torchrun(scene):
 
 
 def on_three_hosts(scene):
-    """One `watch` for each rank. As a launcher would, it ends the rest soon after one has failed."""
+    """One `watch` for each rank. As a launcher would, it ends the rest once one has failed."""
     job = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     with tempfile.TemporaryDirectory() as folder:
 
@@ -79,7 +79,10 @@ class Ranks(GpuTest):
         self.assertEqual(self.runs["healthy"][0].returncode, 0)
 
     def test_a_late_rank(self):
-        for scene, mark, awaited in ("late", "is late", "agrees"), ("graph", "a replay", "captured"):
+        for scene, mark, awaited in (
+            ("late", "is late", "agrees"),
+            ("graph", "a replay", "captured"),
+        ):
             with self.subTest(scene):
                 found = self.blamed(scene, "rank-missing")
                 self.assertEqual(place(found["root"]), marked(SOURCE, mark))

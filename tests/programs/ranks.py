@@ -16,7 +16,8 @@ scene = sys.argv[1]
 
 
 def await_file(name):
-    while not os.path.exists(name): time.sleep(0.01)  # fmt: skip  # noqa: E701  # is late
+    while not os.path.exists(name):
+        time.sleep(0.01)  # fmt: skip  # noqa: E701  # is late
 
 
 if "RANK" not in os.environ:
