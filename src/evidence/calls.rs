@@ -130,8 +130,8 @@ impl JsonSchema for Call {
         "CallName".into()
     }
 
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        String::json_schema(generator)
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({"type": "string", "pattern": "^(cu|nccl)[A-Za-z0-9]+$"})
     }
 }
 

@@ -99,7 +99,12 @@ impl Target {
             access(&path, Access::WRITE_OK)?;
         }
         // A byte is enough to find a disk that is full already.
-        temporary_beside(&path, &|to| to.write_all(b"\n"))?;
+        let probe = tempfile::tempfile_in(path.parent().unwrap_or(&path));
+        // The library's message may name the temporary file.
+        let mut probe = probe.map_err(|error| {
+            error.raw_os_error().map_or(error.kind().into(), io::Error::from_raw_os_error)
+        })?;
+        probe.write_all(b"\n").and_then(|()| probe.sync_data())?;
         Ok(Self::Replace(path))
     }
 }

@@ -122,7 +122,12 @@ fn is_own_tool(pid: u32, survey: &Survey) -> bool {
     let name = |process: &str| {
         Some(fs::read_link(format!("/proc/{process}/exe")).ok()?.file_name()?.to_owned())
     };
-    !survey.has_driver && name(&pid.to_string()).is_some_and(|it| Some(it) == name("self"))
+    // Where ptrace is refused, only the command line can be read.
+    let program = survey.command.split(' ').next().and_then(|path| path.rsplit('/').next());
+    let is_named =
+        matches!(program, Some("gpu-streamdiag" | "gpu-streamdiag-inspect" | "signal-witness"));
+    !survey.has_driver
+        && (is_named || name(&pid.to_string()).is_some_and(|it| Some(it) == name("self")))
 }
 
 /// A rank's launcher and its workers have its variable too, or that of an outer launcher.
