@@ -59,6 +59,8 @@ def is_accepted(words):
 
 def shape(text):
     """A text without its line breaks, times and thread ids, which differ from run to run."""
+    # Python names its main thread only once `threading` has been imported.
+    text = re.sub(r'"(MainThread|python[\d.]*)"', "NAME", text)
     return re.sub(r"\b[\d.]+ [mµn]?s\b|thread \d+", "#", " ".join(text.split()))
 
 
