@@ -159,7 +159,7 @@ pub fn chief_thread(state: &ProcessState) -> Option<&Thread> {
 fn doing(state: &ProcessState, thread: Option<&Thread>, is_busy: bool) -> String {
     let place = thread.and_then(|thread| place(state, thread));
     let text = match (state.ending, place) {
-        (Ending::Exited(code), _) => return format!("gone, with exit code {code}"),
+        (Ending::Exited(code), None) => return format!("gone, with exit code {code}"),
         (_, Some(place)) => place + &thread.and_then(|it| awaited(state, it)).unwrap_or_default(),
         (_, None) => "at an unknown place".into(),
     };

@@ -10,7 +10,7 @@ mod verdict;
 use std::collections::{BTreeMap, HashSet};
 
 use super::draft::Draft;
-use super::graph::{Cause, Search, Trace};
+use super::graph::{Cause, Rule, Search, Trace};
 use super::scene::{Node, Scene, Subject};
 use super::{places, rules, threads};
 use crate::evidence::{Ending, Limits, Snapshot, Stall, Times, WaitId, WaitKind};
@@ -155,7 +155,7 @@ pub fn explain(snapshot: &Snapshot, limits: Limits) -> Vec<Explained> {
         groups.into_values().filter(|parties| parties.iter().any(|it| it.stall.is_some()))
     {
         // A callback is the far end of a wait, so the chain starts from a call where there is one.
-        parties.sort_by_key(|Party { node, stall, .. }| {
+        parties.sort_by_key(|Party { node, stall, trace }| {
             let wait = stall.map(|it| {
                 (
                     it.has_ended,
@@ -165,7 +165,10 @@ pub fn explain(snapshot: &Snapshot, limits: Limits) -> Vec<Explained> {
                     std::cmp::Reverse(it.wait.span.time),
                 )
             });
-            (stall.is_none(), wait, *node)
+            // A rank that is missed may wait for the same cause, but the others' chain says more.
+            let misses_rank =
+                trace.path.iter().any(|step| step.1.is_some_and(|it| it.rule == Rule::Missing));
+            (!misses_rank, stall.is_none(), wait, *node)
         });
         explained.push(Group { scene: &scene, search: &search, parties }.explain());
     }
@@ -225,7 +228,8 @@ fn timed(mut finding: Finding, stall: &Stall) -> Finding {
 
 impl<'a> Group<'a> {
     fn lead(&self) -> (&Party<'a>, &'a Stall) {
-        (&self.parties[0], self.parties[0].stall.expect("a group has a stall"))
+        let stall = self.parties.iter().find_map(|party| party.stall);
+        (&self.parties[0], stall.expect("a group has a stall"))
     }
 
     fn explain(self) -> Explained {

@@ -66,7 +66,17 @@ impl Snapshots {
         states.for_each(|state| state.ending = ending);
     }
 
-    fn add(&mut self, new: Snapshot) {
+    fn add(&mut self, mut new: Snapshot) {
+        // A wait that ended while it was being read is better explained by an earlier snapshot.
+        for state in &mut new.processes {
+            let earlier =
+                self.taken.iter().flat_map(|it| &it.processes).filter(|it| it.pid == state.pid);
+            let calls: Vec<_> = earlier
+                .flat_map(|it| &it.threads)
+                .filter_map(|it| Some(it.call.as_ref()?.id()))
+                .collect();
+            state.stalls.retain(|stall| !stall.has_ended || !calls.contains(&stall.wait.span.id()));
+        }
         for state in self.taken.iter_mut().flat_map(|snapshot| &mut snapshot.processes) {
             let pid = state.pid;
             let is_in_new = |old: &Stall| {
