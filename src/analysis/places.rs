@@ -121,6 +121,12 @@ impl<'a> Group<'a> {
     }
 }
 
+/// ` at train.py:12`, or nothing for a place that the program's author would not know.
+pub fn at(site: Option<&Frame>) -> String {
+    let site = site.filter(|site| site.is_telling());
+    site.map(|site| format!(" at {}", site.short())).unwrap_or_default()
+}
+
 /// `0-2,4-63`, of numbers that are in order and distinct.
 pub fn list(ids: &[u32]) -> String {
     let runs: Vec<_> = ids.chunk_by(|a, b| b - a == 1).collect();

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::meetings::Member;
 use super::{Rank, words};
+use crate::analysis::places;
 use crate::evidence::{BLOCK, Lane, Terms};
 use crate::report::model::{Cause, Finding, Kind, Root, What};
 use crate::units;
@@ -116,7 +117,7 @@ impl Mismatch<'_> {
                 format!(
                     "{} {disagree} with the other ranks on {subject}{}",
                     who(&minority),
-                    words::at(root.location.as_ref())
+                    places::at(root.location.as_ref())
                 ),
                 root,
             )

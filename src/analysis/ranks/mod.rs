@@ -7,6 +7,7 @@ pub mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::analysis::places;
 use crate::evidence::{Ending, Job, Lane, Process, Stacks};
 use crate::report::model::{Cause, Finding, Kind, Root, What, process_name};
 use meetings::Member;
@@ -67,7 +68,7 @@ fn deserter(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Finding> {
     let waiters: Vec<_> = waiters.collect();
     let (terms, stack) = waiters.first()?.communicator.collectives.get(position)?;
     let number = |member: &Member| process(member).rank.unwrap_or(member.communicator.rank);
-    let at = words::at(process(waiters[0]).stacks.location(stack));
+    let at = places::at(process(waiters[0]).stacks.location(stack));
     let message = format!(
         "rank {} {} before the {}{at}",
         number(gone),

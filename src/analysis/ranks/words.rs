@@ -4,7 +4,7 @@ use signal_hook::low_level::signal_name;
 
 use crate::abi::Call;
 use crate::analysis::places;
-use crate::evidence::{Ending, Frame, Lane, Terms};
+use crate::evidence::{Ending, Lane, Terms};
 use crate::units;
 
 const DATA_TYPES: [&str; 12] = [
@@ -81,12 +81,6 @@ pub fn numbered(lane: Lane, position: u64, size: u32) -> String {
             format!("transfer {number} from rank {from} to rank {to} of a communicator of {size}")
         }
     }
-}
-
-pub fn at(site: Option<&Frame>) -> String {
-    site.filter(|site| site.is_telling())
-        .map(|site| format!(" at {}", site.short()))
-        .unwrap_or_default()
 }
 
 /// `exited with code 3`.

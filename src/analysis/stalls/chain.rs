@@ -1,9 +1,10 @@
 //! A path through the graph, as the links that a person would follow.
 
 use crate::analysis::graph::{Certainty, Edge, Rule, Trace};
+use crate::analysis::places::at;
 use crate::analysis::roots::{self, stream_name};
 use crate::analysis::scene::{Node, Scene};
-use crate::evidence::{Frame, Owner, Stall};
+use crate::evidence::{Owner, Stall};
 use crate::report::model::{Link, Root, What, process_name, thread_label};
 
 /// `root` is named by the last link, if it is on the device.
@@ -68,12 +69,6 @@ fn link(scene: &Scene, node: Node, text: String, edge: Option<Edge>) -> Link {
         _ => (what, name, location),
     };
     Link { what, name, location, pid, rank, text, inferred }
-}
-
-fn at(site: Option<&Frame>) -> String {
-    site.filter(|site| site.is_telling())
-        .map(|site| format!(" at {}", site.short()))
-        .unwrap_or_default()
 }
 
 /// A thread, with its process where the job has several and it is not that of `neighbour`.

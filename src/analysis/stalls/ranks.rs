@@ -68,7 +68,7 @@ pub fn name(scene: &Scene, meeting: &Meeting) -> String {
     format!(
         "the {}{}",
         words::noun(meeting.waiters[0].1.terms.call),
-        words::at(site_of(scene, meeting))
+        places::at(site_of(scene, meeting))
     )
 }
 
@@ -160,7 +160,7 @@ fn opposite_orders<'a>(group: &Group<'a>) -> Option<Verdict> {
             format!(
                 "{} {uses} {what} in the opposite order to the other ranks{}",
                 who(last),
-                words::at(odd.location.as_ref())
+                places::at(odd.location.as_ref())
             ),
             odd.clone(),
         )
@@ -320,7 +320,7 @@ fn blocked_in_nccl(group: &Group) -> Option<Verdict> {
     let (root, nccl) = (roots::of_node(scene, nodes[0]), &scene.state(nodes[0]).nccl);
     let (call, time) = (span.call, units::duration(stall.wait.span.time));
     let message =
-        format!("{call} has been blocked for {time}{}", words::at(root.location.as_ref()));
+        format!("{call} has been blocked for {time}{}", places::at(root.location.as_ref()));
     let closed = nccl.communicators.iter().rfind(|it| it.is_closed && it.handle == span.object);
     let members = closed
         .and_then(|it| scene.meetings.members.get(&it.id))

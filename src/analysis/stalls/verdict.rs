@@ -4,6 +4,7 @@ use super::{Group, State, locks};
 use crate::abi::Role;
 use crate::analysis::advice::{self, Reason};
 use crate::analysis::graph::{self, Rule, Step};
+use crate::analysis::places::at;
 use crate::analysis::roots;
 use crate::analysis::scene::{Node, Part, Scene};
 use crate::evidence::{CallSpan, Frame, Wait, WaitKind};
@@ -37,12 +38,6 @@ fn nearest_call<'a>(scene: &Scene<'a>, path: &[Step]) -> Option<(&'a CallSpan, O
         let thread = scene.thread(node)?;
         Some((thread.call.as_ref()?, scene.state(node).stacks.location(thread.stack)))
     })
-}
-
-fn at(site: Option<&Frame>) -> String {
-    site.filter(|site| site.is_telling())
-        .map(|site| format!(" at {}", site.short()))
-        .unwrap_or_default()
 }
 
 pub fn deadlock(scene: &Scene, path: &[Step]) -> Verdict {
