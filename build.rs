@@ -26,7 +26,8 @@ fn compile(name: &str, soname: &str) {
         .arg(format!("src/{name}/lib.rs"))
         .args(["--edition=2024", "--crate-type=cdylib", "--emit=link,dep-info"])
         .args(["--crate-name", name, "--target", &variable("TARGET")])
-        .args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=symbols"])
+        .args(["-Copt-level=2", "-Cpanic=abort", "-Clto"])
+        .arg(if variable("DEBUG") == "true" { "-Cdebuginfo=1" } else { "-Cstrip=symbols" })
         .args(["--cfg=embedded", "-Cforce-unwind-tables"])
         .arg(format!("-Clink-arg=-Wl,-soname,{soname}"))
         // Calls within a library stay within it, whatever is preloaded.

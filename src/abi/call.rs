@@ -40,8 +40,8 @@ pub enum Role {
     EndCapture,
     CreateStream,
     Other,
-    /// Hands out other functions, and is not recorded itself.
-    Lookup,
+    /// The shim learns something from it, but does not record it.
+    Unrecorded,
     Getter,
     /// A call of NCCL, which makes driver calls of its own.
     Nccl,
@@ -86,6 +86,7 @@ macro_rules! describe {
     ($($call:ident $(= $name:literal)?: $role:ident $(, ($since:literal, $count:expr, $stream:expr, [$first:literal $($other:literal)*]))*;)*) => {
         /// A driver function without its `cu` and its version suffix, or one of NCCL.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u16)]
         pub enum Call {
             $($call,)*
         }
@@ -126,7 +127,9 @@ impl Call {
 
     #[inline]
     pub fn from_number(number: u32) -> Option<Self> {
-        ALL.get(number.checked_sub(1)? as usize).copied()
+        let index = number.checked_sub(1).filter(|&index| (index as usize) < Self::COUNT)?;
+        // SAFETY: the variants are numbered from zero. A look into a table would cost a cache miss.
+        Some(unsafe { std::mem::transmute::<u16, Self>(index as u16) })
     }
 
     #[inline]

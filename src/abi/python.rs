@@ -2,6 +2,8 @@
 
 /// The first word of `_Py_DebugOffsets`, with which `_PyRuntime` starts since Python 3.13.
 const COOKIE: u64 = u64::from_ne_bytes(*b"xdebugpy");
+/// From `co_firstlineno` to `co_version`, whose offset is not published.
+const VERSION_AFTER_FIRST_LINE: usize = 24;
 /// A frame whose owner is this or more belongs to the interpreter, and has no code.
 pub const FIRST_HIDDEN_OWNER: u8 = 3;
 
@@ -26,6 +28,8 @@ pub struct Layout {
     pub code_file: usize,
     pub code_name: usize,
     pub code_first_line: usize,
+    /// Since 3.12: a number that no earlier code object has had, or zero once they have run out.
+    pub code_version: Option<usize>,
     pub code_lines: usize,
     pub code_bytecode: usize,
     /// Where each thread has its own bytecode: the code's array of copies, and the frame's index.
@@ -85,6 +89,7 @@ impl Layout {
                 frame_code: 0,
                 frame_owner: Some(70),
                 code_first_line: 68,
+                code_version: Some(68 + VERSION_AFTER_FIRST_LINE),
                 code_bytecode: 192,
                 ascii_data: 40,
                 compact_data: 56,
@@ -117,6 +122,7 @@ impl Layout {
             code_name: at(code + 16),
             code_lines: at(code + 24),
             code_first_line: at(code + 32),
+            code_version: Some(at(code + 32) + VERSION_AFTER_FIRST_LINE),
             code_bytecode: at(code + 64),
             thread_bytecode: has_thread_bytecode.then(|| (at(code + 72), at(frame + 48))),
             bytes_size: at(bytes),

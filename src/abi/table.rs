@@ -302,7 +302,8 @@ macro_rules! with_calls {
             UserObjectCreate: Other, (11030, 5, Nowhere, [""]);
             UserObjectRelease: Other, (11030, 2, Nowhere, [""]);
             UserObjectRetain: Other, (11030, 2, Nowhere, [""]);
-            GetProcAddress: Lookup, (11030, 4, Nowhere, [""]), (12000, 5, Nowhere, ["_v2"]);
+            DevicePrimaryCtxGetState: Unrecorded, (7000, 3, Nowhere, [""]);
+            GetProcAddress: Unrecorded, (11030, 4, Nowhere, [""]), (12000, 5, Nowhere, ["_v2"]);
             DriverGetVersion: Getter;
             DeviceGetCount: Getter;
             DeviceGet: Getter;

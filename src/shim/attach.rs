@@ -10,7 +10,7 @@ use crate::abi::record::{
     AREA_BYTES, Header, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
 };
 use crate::local::Local;
-use crate::{arch, driver, julia, lifetime, python, streams, sys};
+use crate::{arch, autograd, driver, julia, lifetime, python, streams, sys};
 
 const NO_KEY: u32 = u32::MAX;
 const LONGEST_PATH: usize = 64;
@@ -40,6 +40,7 @@ pub fn claim(local: &Local) -> Option<Slots> {
     local.stack.set(sys::keeping_errno(sys::stack_bounds).unwrap_or_default());
     local.threshold_ns.set(header.threshold_ns.load(Relaxed));
     local.has_worked.set(false);
+    local.is_autograd_worker.set(autograd::is_worker(thread));
     local.context.set(0);
     local.last_stream.take();
     local.last_wait.take();
@@ -144,7 +145,6 @@ fn claim_area(path: &CStr) -> Option<()> {
     Some(())
 }
 
-/// Says what the supervisor could otherwise learn only from files that can block.
 /// A process whose first call was one of NCCL had not loaded the driver by then.
 pub fn find_late_driver(area: &Process) {
     if area.driver.load(Relaxed) == 0 {
@@ -158,6 +158,7 @@ fn name_driver(area: &Process, driver: Option<&CStr>) {
     area.driver.store(path.and_then(|path| area.sites.arena.add_text(path)).unwrap_or(0), Relaxed);
 }
 
+/// Says what the supervisor could otherwise learn only from files that can block.
 fn describe(area: &Process, driver: Option<&CStr>, has_python: bool) {
     let arena = &area.sites.arena;
     let rank = RANK_VARIABLES.iter().find_map(|name| sys::number(sys::variable(name)?.to_bytes()));
@@ -200,6 +201,7 @@ extern "C" fn on_thread_exit(slot: *const c_void) {
     if let Some(process) = process() {
         streams::on_thread_exit(&process.streams, thread.tid.load(Relaxed));
     }
+    autograd::on_thread_exit(Local::own());
     thread.context_depth.store(0, Relaxed);
     thread.contexts[0].store(0, Relaxed);
     Local::own().slots.set(None);

@@ -15,6 +15,7 @@ mod abi;
 
 mod arch;
 mod attach;
+mod autograd;
 mod binding;
 mod call;
 mod callback;

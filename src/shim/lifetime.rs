@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::{mem, ptr};
 
 use crate::abi::record::EXITING;
-use crate::{arch, attach, captures, failure, lookup, querier, streams, sys, weak};
+use crate::{arch, attach, autograd, captures, failure, lookup, querier, streams, sys, weak};
 
 const LONGEST_COMMAND: usize = 4096;
 
@@ -28,6 +28,7 @@ extern "C" fn on_load(count: c_int, arguments: *mut *const c_char) {
 
 extern "C" fn on_fork() {
     attach::detach();
+    autograd::on_fork();
     failure::on_fork();
     captures::on_fork();
     streams::on_fork();

@@ -18,6 +18,8 @@ pub struct Local {
     pub tid: Cell<u32>,
     /// Whether the thread has given the GPU work.
     pub has_worked: Cell<bool>,
+    /// Whether it is one of the threads on which PyTorch runs backward passes.
+    pub is_autograd_worker: Cell<bool>,
     /// The bounds of its own stack. A fiber's stack lies elsewhere.
     pub stack: Cell<(u64, u64)>,
     /// The key and the slot of the stream that it used last.

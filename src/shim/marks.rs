@@ -14,8 +14,8 @@ use crate::{driver, end_events, querier, sys};
 /// There is a mark at least once in this many operations.
 const WINDOW: u64 = 64;
 /// A mark costs about 2 µs. With `auto`, a stream earns one in this much time, and can save some up.
-const INTERVAL_NS: u64 = 500_000;
-const SAVED_UP: u64 = 32;
+const INTERVAL_NS: u64 = 1_000_000;
+const SAVED_UP: u64 = 48;
 const PORTABLE_AND_MAPPED: u32 = 3;
 /// The oldest driver that was seen to honour `CUDA_SCALE_LAUNCH_QUEUES`.
 const SCALES_QUEUES: u32 = 13000;

@@ -94,36 +94,72 @@ fn digest(start: usize, length: usize) -> u64 {
     words.fold(tail ^ length as u64, |hash, word| hash.rotate_left(7).wrapping_add(word))
 }
 
-/// The frames of a thread that is running Python code.
+/// The calling thread's innermost frame, which is zero if it has none. None if Python does not know
+/// the thread.
+#[inline(always)]
+fn innermost_frame() -> Option<(&'static Layout, usize)> {
+    (INTERPRETER.0.load(Acquire) == FOUND).then_some(())?;
+    // SAFETY: it has been written.
+    let Interpreter { layout, is_initialized, thread_state } =
+        unsafe { (*INTERPRETER.1.get()).assume_init_ref() };
+    // An interpreter that is shutting down frees the frames of its daemon threads.
+    let state = Some(is_initialized()).filter(|&it| it != 0).map(|_| thread_state())?;
+    let follow = |from: usize, offset| (from != 0).then(|| read::<usize>(from + offset));
+    let first = follow(state, layout.thread_frame)?;
+    Some((layout, layout.cframe_frame.map_or(Some(first), |offset| follow(first, offset))?))
+}
+
+pub fn has_state_without_frames() -> bool {
+    innermost_frame().is_some() && Walk::here(0).is_none()
+}
+
+/// The frames of a thread that is running Python code, or that works for one which is.
 pub struct Walk {
     layout: &'static Layout,
     innermost: usize,
-    count: usize,
-    pub hash: u64,
+    /// The list in the arena of the frames of the thread that it works for, or zero.
+    outer: u32,
+    /// It is quicker to get than [`Self::hash`], but differs for code that was compiled again.
+    pub key: u64,
 }
 
 impl Walk {
     #[inline]
-    pub fn here() -> Option<Self> {
-        (INTERPRETER.0.load(Acquire) == FOUND).then_some(())?;
-        // SAFETY: it has been written.
-        let Interpreter { layout, is_initialized, thread_state } =
-            unsafe { (*INTERPRETER.1.get()).assume_init_ref() };
-        // An interpreter that is shutting down frees the frames of its daemon threads.
-        let state = Some(is_initialized()).filter(|&it| it != 0).map(|_| thread_state())?;
-        let follow = |from: usize, offset| (from != 0).then(|| read::<usize>(from + offset));
-        let first = follow(state, layout.thread_frame)?;
-        let innermost = layout.cframe_frame.map_or(Some(first), |offset| follow(first, offset))?;
+    pub fn here(outer: u32) -> Option<Self> {
+        let (layout, innermost) = innermost_frame()?;
+        let walk = Self { layout, innermost, outer, key: 0 };
+        let (key, count) = walk.fold(|code| {
+            let version = layout.code_version.map_or(0, |offset| read::<u32>(code + offset));
+            if version != 0 { u64::from(version) << 32 } else { walk.fingerprint(code) }
+        });
+        (count > 0 || outer != 0).then_some(Self { key, ..walk })
+    }
 
-        let mut walk = Self { layout, innermost, count: 0, hash: 3 };
-        for (frame, code) in walk.frames() {
-            let mut word = (code as u64).rotate_left(29) ^ walk.instruction(frame) as u64;
-            if walk.count < CHECKED_FRAMES {
-                word = word.wrapping_add(walk.fingerprint(code));
+    pub fn hash(&self) -> u64 {
+        self.fold(|code| self.fingerprint(code)).0
+    }
+
+    /// A hash of the frames, and their number. `identify` tells apart code objects at one address.
+    #[inline(always)]
+    fn fold(&self, identify: impl Fn(usize) -> u64) -> (u64, usize) {
+        let (mut hash, mut count) = (u64::from(self.outer) << 32 | 3, 0);
+        for (frame, code) in self.frames() {
+            let mut word = (code as u64).rotate_left(29) ^ self.instruction(frame) as u64;
+            if count < CHECKED_FRAMES {
+                word = Arena::mix(word, identify(code));
             }
-            (walk.hash, walk.count) = (Arena::mix(walk.hash, word), walk.count + 1);
+            (hash, count) = (Arena::mix(hash, word), count + 1);
         }
-        (walk.count > 0).then_some(walk)
+        (hash, count)
+    }
+
+    /// For each frame, innermost first, whether its function has this ASCII name.
+    pub fn which_are_in(&self, function: &[u8]) -> impl Iterator<Item = bool> {
+        self.frames().map(|(_, code)| {
+            let name: usize = read(code + self.layout.code_name);
+            read::<usize>(name + self.layout.text_length) == function.len()
+                && self.text(name).eq(function.iter().copied())
+        })
     }
 
     /// Each frame with its code object, innermost first.
@@ -149,7 +185,7 @@ impl Walk {
     }
 
     /// The first line, the table of lines, and the names of the file and the function.
-    #[inline(always)]
+    #[inline(never)]
     fn fingerprint(&self, code: usize) -> u64 {
         let layout = self.layout;
         let text = |field: usize| {
@@ -173,7 +209,9 @@ impl Walk {
             name: text(code, self.layout.code_name),
             position: self.line(frame, code).unwrap_or(0).into(),
         });
-        arena.add_frames(self.hash, self.count, frames, is_urgent)
+        let outer = || arena.frames(self.outer).filter(|_| self.outer != 0);
+        let count = self.frames().count() + outer().count();
+        arena.add_frames(self.hash(), count, frames.chain(outer()), is_urgent)
     }
 
     fn line(&self, frame: usize, code: usize) -> Option<u32> {

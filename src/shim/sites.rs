@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use crate::abi::Call;
 use crate::abi::record::{Arena, Registers, Sites};
 use crate::local::Local;
-use crate::{native, python};
+use crate::{autograd, native, python};
 
 /// How much of the stack is worth its cost.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,8 @@ pub enum Depth {
 /// The id of the calling thread's site, or zero if there is no room for it.
 #[inline]
 pub fn here(sites: &Sites, local: &Local, call: Call, caller: Registers, depth: Depth) -> u32 {
-    let python = python::Walk::here();
+    let python =
+        python::Walk::here(if local.is_autograd_worker.get() { autograd::caller() } else { 0 });
     match python {
         Some(_) if depth == Depth::Quick => find(sites, call, python.as_ref(), None, depth),
         _ => with_native(sites, local, call, caller, python, depth),
@@ -48,15 +49,29 @@ fn find(
     native: Option<&native::Walk>,
     depth: Depth,
 ) -> u32 {
-    let frames = python.map_or(0, |walk| walk.hash) ^ native.map_or(0, |walk| walk.hash);
+    let frames = python.map_or(0, |walk| walk.key) ^ native.map_or(0, |walk| walk.hash);
+    let key = Arena::mix(frames, call.number().into());
+    sites.cached(key).unwrap_or_else(|| look_up(sites, key, call, python, native, depth))
+}
+
+#[inline(never)]
+fn look_up(
+    sites: &Sites,
+    key: u64,
+    call: Call,
+    python: Option<&python::Walk>,
+    native: Option<&native::Walk>,
+    depth: Depth,
+) -> u32 {
+    let frames = python.map_or(0, |walk| walk.hash()) ^ native.map_or(0, |walk| walk.hash);
     let hash = Arena::mix(frames, call.number().into());
     let known = sites.arena.find(hash);
-    known
-        .or_else(|| add(sites, hash, call, python, native, depth == Depth::Failure))
-        .unwrap_or_else(|| {
-            sites.dropped.fetch_add(1, Relaxed);
-            0
-        })
+    let id = known.or_else(|| add(sites, hash, call, python, native, depth == Depth::Failure));
+    match id {
+        Some(id) => sites.cache(key, id),
+        None => _ = sites.dropped.fetch_add(1, Relaxed),
+    }
+    id.unwrap_or(0)
 }
 
 #[cold]

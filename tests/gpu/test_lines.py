@@ -105,6 +105,7 @@ class Lines(GpuTest):
                 self.assertGreaterEqual(run.lines[int(number)]["count"], count)
                 self.assertTrue(run.lines[int(number)]["hidden"])
         self.assertEqual(run.account("explicit"), (1, False))
+        self.assertEqual(run.lines[run.number("backward")]["through"], ["Tensor.backward"])
 
     def test_cupy_has_its_lines(self):
         run = self.runs["cupy"].result()

@@ -128,8 +128,8 @@ class WatchHealthy(GpuTest):
 
         table = (ROOT / "src/abi/table.rs").read_text()
         wrapped = {f"cu{name}" for name in re.findall(r"^ +(\w+): \w+, .*\]\);$", table, re.M)}
-        # CUPTI is loaded by cuInit, and watch does not count look-ups.
-        wrapped -= {"cuInit", "cuGetProcAddress"}
+        # CUPTI is loaded by cuInit, and watch does not count the other two.
+        wrapped -= {"cuInit", "cuGetProcAddress", "cuDevicePrimaryCtxGetState"}
         cupti = next(
             it for root in nvidia.__path__ for it in Path(root).glob("*/lib/libcupti.so.*")
         )

@@ -8,6 +8,7 @@ use super::Tally;
 const SITES: usize = 1 << 17;
 const ARENA_WORDS: usize = 1 << 22;
 const INDEX_ENTRIES: usize = 1 << 19;
+const CACHE_ENTRIES: usize = 1 << 11;
 const PROBES: usize = 32;
 const ID_BITS: u32 = 22;
 const ID_MASK: u64 = (1 << ID_BITS) - 1;
@@ -21,6 +22,8 @@ pub struct Sites {
     pub dropped: AtomicU64,
     /// Those of them that could wait for the GPU.
     pub uncounted: AtomicU64,
+    /// Entries like those of the arena's index. That is spread over many pages, and this is not.
+    cache: [AtomicU64; CACHE_ENTRIES],
     sites: [Site; SITES],
     pub arena: Arena,
 }
@@ -71,6 +74,16 @@ impl Sites {
     #[inline]
     pub fn get(&self, id: u32) -> Option<&Site> {
         self.sites.get(id as usize).filter(|_| id != 0)
+    }
+
+    #[inline]
+    pub fn cached(&self, key: u64) -> Option<u32> {
+        let entry = self.cache[key as usize % CACHE_ENTRIES].load(Acquire);
+        (entry ^ key <= ID_MASK && entry != 0).then_some((entry & ID_MASK) as u32)
+    }
+
+    pub fn cache(&self, key: u64, id: u32) {
+        self.cache[key as usize % CACHE_ENTRIES].store(key & !ID_MASK | u64::from(id), Release);
     }
 
     pub fn add(&self, is_urgent: bool) -> Option<(u32, &Site)> {

@@ -1,6 +1,7 @@
 //! `watch`, with real programs on the simulated driver.
 
 mod attach;
+mod backward;
 mod callbacks;
 mod campaign;
 mod codes;

@@ -7,7 +7,7 @@ from collections import Counter
 import torch
 
 x, host = torch.arange(1.0, 17.0, device="cuda"), torch.ones(16)
-index = x.long()
+index, weights = x.long(), x.clone().requires_grad_()
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     torch.cuda.set_sync_debug_mode("warn")
@@ -27,6 +27,8 @@ with warnings.catch_warnings(record=True) as caught:
         index.bincount()
         x.repeat_interleave(index)
         str(x)
+        total = weights[x > 3].sum() + weights.prod() + weights.cpu().sum()
+        total.backward()  # backward
     torch.cuda.set_sync_debug_mode("default")
 torch.cuda.current_stream().synchronize()  # explicit
 ours = [it for it in caught if it.filename == __file__ and "called a synchroniz" in str(it.message)]
