@@ -1,11 +1,16 @@
 //! What `attach` saw of each process, and what it could not see.
 
+use std::time::Duration;
+
 use super::{places, threads};
 use crate::evidence::{Access, DebuggerAnswer, Job, ProcessState, Refusal, Snapshot};
 use crate::report::model::{
-    AttachMeasurements, AttachedProcess, Cause, Finding, Kind, ProcessMotion, process_name,
+    AttachMeasurements, AttachedProcess, Cause, Finding, Kind, ProcessMotion, Severity,
+    process_name,
 };
 use crate::units;
+
+const SAME_TIME: Duration = Duration::from_secs(2);
 
 pub fn measurements(job: Job) -> AttachMeasurements {
     let process = |state: &ProcessState| {
@@ -42,6 +47,20 @@ pub fn measurements(job: Job) -> AttachMeasurements {
         threads: threads::fold(states().flat_map(threads::all).collect()),
         evidence: Some(Box::new(job.clone())),
     }
+}
+
+/// Whether more samples could turn a wait into a hang. Once there is an error, only the waits that
+/// began at about the same time are followed to their timeout.
+pub fn is_undecided(findings: &[Finding], timeout: Duration) -> bool {
+    let is_error = |it: &Finding| it.severity == Severity::Error && !it.kind.is_inconclusive();
+    let earliest = if findings.iter().any(is_error) { SAME_TIME } else { timeout };
+    let young = units::to_millis(timeout.saturating_sub(earliest))..units::to_millis(timeout);
+    findings.iter().filter(|it| it.severity == Severity::Warning).any(|it| {
+        it.evidence
+            .get("blocked_ms")
+            .and_then(|ms| ms.as_f64())
+            .is_some_and(|ms| young.contains(&ms))
+    })
 }
 
 /// One finding for each reason why something could not be read.
@@ -130,5 +149,19 @@ pub fn nothing_found(were_named: bool) -> Finding {
             Finding::setup(Cause::NoProcess, "none of your processes on this host has loaded CUDA")
                 .remedy("Give a process id. For another user's processes, run it with sudo.")
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_followed_to_its_timeout_unless_a_much_older_one_is_a_hang() {
+        let hang = Finding::error(Kind::Hang, "").evidence("blocked_ms", 30_100);
+        let wait = |ms: u32| Finding::warning(Kind::LongWait, "").evidence("blocked_ms", ms);
+        let is_undecided = |all: &[Finding]| is_undecided(all, Duration::from_secs(30));
+        assert!(is_undecided(&[wait(1000)]) && is_undecided(&[hang.clone(), wait(29_900)]));
+        assert!(!is_undecided(&[wait(30_100)]) && !is_undecided(&[hang, wait(1000)]));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::places;
 use crate::evidence::{Frame, Times};
 use crate::report::model::{Finding, Kind, Severity};
 use crate::units;
@@ -27,8 +28,7 @@ impl Draft {
 
     /// Adds the site to the message.
     pub fn located(mut self) -> Self {
-        let telling = self.site.iter().filter(|site| site.is_telling());
-        self.finding.message.extend(telling.map(|site| format!(" at {}", site.short())));
+        self.finding.message += &places::at(self.site.as_ref());
         self
     }
 

@@ -2,6 +2,7 @@
 
 mod advice;
 pub mod attached;
+pub mod carried;
 pub mod compare;
 mod draft;
 mod dump;

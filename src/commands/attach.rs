@@ -7,7 +7,7 @@ use crate::analysis::{self, attached};
 use crate::cli::Global;
 use crate::cli::attach::AttachArgs;
 use crate::collect::attach::{Sampler, Settings};
-use crate::report::model::{AttachSettings, Body, Finding, Kind, Report, Severity};
+use crate::report::model::{AttachSettings, Body, Report};
 use crate::system::signals;
 
 pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
@@ -17,14 +17,8 @@ pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
     let settings = Settings { duration: args.duration, hang_timeout: args.hang_timeout };
     let mut sampler = Sampler::new(&args.pids, settings)?;
     let is_undecided = |sampler: &Sampler| {
-        let findings = analysis::findings(&sampler.job());
-        let is_young = |it: &Finding| {
-            let blocked_s =
-                it.evidence.get("blocked_ms").and_then(|ms| ms.as_f64()).map(|ms| ms / 1e3);
-            it.kind == Kind::LongWait && blocked_s < args.hang_timeout.map(|it| it.as_secs_f64())
-        };
-        findings.iter().any(is_young)
-            && findings.iter().all(|it| it.severity != Severity::Error || it.kind.is_inconclusive())
+        let findings = || analysis::findings(&sampler.job());
+        args.hang_timeout.is_some_and(|timeout| attached::is_undecided(&findings(), timeout))
     };
     while signals::received().is_none() && (!sampler.has_enough() || is_undecided(&sampler)) {
         sampler.sample();

@@ -19,6 +19,9 @@ pub struct Nccl {
     /// Whether it has NCCL's kernels though no call of NCCL was seen, as with a static NCCL.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unseen: bool,
+    /// Whether it may have communicators that are not listed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_partial: bool,
     /// Whether it ended before any other rank did, and before the job was told to end.
     #[serde(skip_serializing_if = "is_default")]
     pub ended_first: bool,
@@ -89,12 +92,21 @@ pub fn digest<const N: usize>(words: [u64; N]) -> u64 {
 }
 
 impl Nccl {
+    pub fn unknown() -> Self {
+        Self { is_partial: true, ..Self::default() }
+    }
+
     pub fn is_in_use(&self) -> bool {
         !self.communicators.is_empty()
     }
 
     pub fn is_unused(&self) -> bool {
-        !self.is_in_use() && !self.is_unseen
+        !self.is_in_use() && !self.is_unseen && !self.is_partial
+    }
+
+    /// Whether a communicator that is not listed is one that it has not joined.
+    pub fn is_complete(&self) -> bool {
+        !self.is_unseen && !self.is_partial && !self.communicators.iter().any(|it| it.is_miscounted)
     }
 
     /// As much as a snapshot needs.

@@ -107,6 +107,11 @@ def long_kernel():
     cuda.cuStreamSynchronize(gpu.stream)  # synchronizes
 
 
+def passing_wait():
+    gpu.work(3)
+    cuda.cuStreamSynchronize(gpu.stream)
+
+
 def long_free():
     gpu.work(1000)
     cuda.cuMemFree_v2(gpu.cell)  # frees

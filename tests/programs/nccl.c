@@ -53,6 +53,8 @@ static void* release(void* argument) {
 
 int ncclCommInitRank(Communicator** out, int size, Id id, int rank) {
     Communicator* c = *out = calloc(1, sizeof *c);
+    // Such a one is never used, so it needs no file and no thread.
+    if (id.path[0] == '#') return 0;
     int file = open(id.path, O_RDWR | O_CREAT, 0600);
     EXPECT(file >= 0 && ftruncate(file, sizeof(Shared)) == 0);
     c->id = id, c->rank = rank, c->size = size;

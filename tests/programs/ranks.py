@@ -22,6 +22,8 @@ def await_file(name):
 
 if "RANK" not in os.environ:
     command = [sys.executable, *sys.argv]
+    if "SLURM_PROCID" in os.environ:
+        ctypes.CDLL("libcuda.so.1").cuInit(0)
     ranks = [subprocess.Popen(command, env=os.environ | {"RANK": str(n)}) for n in range(SIZE)]
     if scene == "crashes":
         # As torchrun does, and some time after the first has ended.
@@ -162,6 +164,15 @@ elif scene == "replays":
     for _ in range(2 if is_odd else 3):
         check(cuda.cuGraphLaunch(graph, gpu.stream))
     check(nccl.ncclAllReduce(*terms(count=1), world, gpu.stream))  # follows the replays
+elif scene == "destroys-alone":
+    join("again")
+    nccl.cut_network(world)
+    if is_odd:
+        hold()
+    nccl.ncclCommDestroy(world)  # waits for the others to end it
+elif scene == "many" and is_odd:
+    for number in range(4096):
+        check(nccl.ncclCommInitRank(byref(c_void_p()), 1, Id(b"#%d" % number), 0))
 elif scene == "destroy":
     graph = capture()
     join("again")

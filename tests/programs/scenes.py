@@ -87,6 +87,12 @@ def lock_deadlock():
         cuda.cuEventSynchronize(event)
 
 
+def sleeping_callback():
+    sleep = ctypes.CDLL(None).sleep
+    check(cuda.cuLaunchHostFunc(gpu.stream, sleep, ctypes.c_void_p(1000)))
+    cuda.cuCtxSynchronize()  # waits for the sleeper
+
+
 def late_deadlock():
     """The callback begins when the free has all but timed out."""
     gpu.work(3)

@@ -5,6 +5,7 @@
 
 mod event;
 mod map;
+mod notice;
 mod queue;
 mod sites;
 mod stream;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub use event::{CallEvent, EventKind, Flags, LoadContext, Registers};
 pub use map::Map;
+pub use notice::Notice;
 #[allow(unused_imports, reason = "only the shim writes")]
 pub use queue::{Priority, Queue};
 #[allow(unused_imports, reason = "only the shim writes")]
@@ -105,6 +107,8 @@ pub struct Process {
     pub sites: Sites,
     pub queue: Queue,
     pub threads: [Thread; THREADS],
+    /// Its counts of collectives.
+    pub counts: Notice,
 }
 
 impl Process {

@@ -71,7 +71,9 @@ pub fn join(mut parts: Vec<Part>) -> Result<(Job, Vec<Finding>), String> {
         moment.standstill = standstills.max_by_key(|it| (!it.has_ended, it.is_overdue(), it.time));
 
         // A wait that its own host took for overdue is so in the whole job.
-        if job.limits.hang.is_zero() || own.limits.hang < job.limits.hang {
+        if !own.limits.hang.is_zero()
+            && (job.limits.hang.is_zero() || own.limits.hang < job.limits.hang)
+        {
             job.limits = own.limits;
         }
         job.id = job.id.or(own.id);
@@ -175,7 +177,7 @@ fn gaps(parts: &[Part]) -> Vec<Finding> {
     let stale = unfinished.first().map(|first| {
         let ranks: Vec<_> = unfinished.iter().flat_map(|part| part.ranks()).collect();
         let whose = if ranks.is_empty() { first.name.clone() } else { words::ranks(ranks) };
-        Finding::warning(Kind::Incomplete, format!("the report of {whose} may be stale"))
+        Finding::error(Kind::Incomplete, format!("the report of {whose} may be stale"))
             .detail(format!(
                 "{} was saved while its program ran, and was not completed.",
                 first.name

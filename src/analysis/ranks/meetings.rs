@@ -134,13 +134,13 @@ fn outsiders(states: &[&ProcessState], members: &BTreeMap<u32, Member>) -> HashM
         states[it.process].rank == Some(rank)
             && states.last().and_then(|state| state.rank) < Some(it.communicator.size)
     });
-    let is_reliable =
-        |state: &ProcessState| !state.nccl.communicators.iter().any(|it| it.is_miscounted);
     // A rank's workers have its rank too.
     let ranked: HashSet<_> = states.iter().map(|state| (state.rank, Some(state.pid))).collect();
     let is_chief = |state: &ProcessState| !ranked.contains(&(state.rank, state.parent));
+    let is_candidate =
+        |state: &ProcessState| is_whole_job && state.nccl.is_complete() && is_chief(state);
     let rank = |(index, state): (usize, &&ProcessState)| {
-        Some((state.rank.filter(|_| is_whole_job && is_reliable(state) && is_chief(state))?, index))
+        Some((state.rank.filter(|_| is_candidate(state))?, index))
     };
     states.iter().enumerate().rev().filter_map(rank).collect()
 }

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::analysis::places;
 use crate::evidence::{Ending, Job, Lane, Process, Stacks};
 use crate::report::model::{Cause, Finding, Kind, Root, What, process_name};
+use crate::units;
 use meetings::Member;
 
 /// As much of a process as a finding about its rank needs.
@@ -51,7 +52,7 @@ pub fn findings(job: &Job, known: &[Finding]) -> Vec<Finding> {
             mismatch.map(|it| it.finding(rank_of)).into_iter().chain(deserter).filter(is_new),
         );
     }
-    findings.extend(unseen(job));
+    findings.extend(unseen(job).into_iter().chain(too_many(job)));
     findings
 }
 
@@ -89,6 +90,16 @@ fn deserter(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Finding> {
         name: Some(words::fate(process(gone).ending)),
         ..Root::new(What::Rank, process(gone).pid, Some(number(gone)))
     }))
+}
+
+fn too_many(job: &Job) -> Option<Finding> {
+    let first = job.processes.iter().find(|process| process.nccl.is_partial)?;
+    let (name, count) = (process_name(first.pid, first.rank), first.nccl.communicators.len());
+    let message = format!("{name} has made more than {} communicators", units::count(count as u64));
+    let finding = Finding::warning(Kind::Incomplete, message)
+        .detail("The collectives of the later ones were not compared, but a hang still shows where each rank is.")
+        .remedy("Make each communicator once, and use it again.");
+    Some(finding.cause(Cause::RecordFull))
 }
 
 fn unseen(job: &Job) -> Option<Finding> {

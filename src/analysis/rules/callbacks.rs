@@ -3,6 +3,13 @@
 use crate::abi::Role;
 use crate::analysis::graph::{Certainty, Edge, Graph, Rule};
 use crate::analysis::scene::{Scene, Subject};
+use crate::evidence::Thread;
+
+/// Parts of the names of the functions in which a thread waits for another.
+const LOCKING: [&str; 6] =
+    ["_lock", "rdlock", "wrlock", "futex_abstimed_wait", "sem_wait", "_cond_wait"];
+/// A thread is in the function that it called within this many frames.
+const INNERMOST: usize = 6;
 
 pub fn draw(subject: &Subject, graph: &mut Graph) {
     for callback in subject.state.threads.iter().filter_map(|thread| thread.callback.as_ref()) {
@@ -28,13 +35,15 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
     }
 }
 
-/// A callback that does not return while a thread waits for it is most likely waiting for that
-/// thread, through a lock that has no owner to show.
+/// A callback that sleeps on a lock with no owner to show, while a thread waits for it, is most
+/// likely waiting for that thread.
 pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
     for subject in &scene.processes {
-        let callbacks = subject.state.threads.iter().filter_map(|thread| thread.callback.as_ref());
+        let is_long =
+            |it: &&Thread| it.callback.as_ref().is_some_and(|it| scene.is_overdue(it.time));
+        let long = subject.state.threads.iter().filter(is_long);
         let mut long: Vec<_> =
-            callbacks.filter(|it| scene.is_overdue(it.time)).map(|it| it.tid).collect();
+            long.filter(|it| may_await_lock(subject, it)).map(|it| it.tid).collect();
         long.sort_unstable();
         for runner in long.into_iter().map(|tid| subject.thread_node(tid)) {
             let mut waiters = subject.calls.iter().map(|call| subject.thread_node(call.tid));
@@ -46,4 +55,13 @@ pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
             }
         }
     }
+}
+
+/// It is false for a thread that was seen to compute, to sleep for a time, or to read or write.
+fn may_await_lock(subject: &Subject, thread: &Thread) -> bool {
+    let frames = || subject.state.stacks.frames(thread.stack);
+    let mut names = frames().take(INNERMOST).filter_map(|frame| frame.function.as_deref());
+    thread.blocker.is_some()
+        || frames().next().is_none()
+        || names.any(|name| LOCKING.iter().any(|part| name.contains(part)))
 }

@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use super::{Explained, State, deadlocked, locks, standstill};
+use super::{Explained, RAISE_TIMEOUT, State, deadlocked, locks, standstill};
 use crate::abi::Call;
 use crate::analysis::places;
 use crate::evidence::{
     Access, Limits, Look, ProcessState, Snapshot, Standstill, without_parameters,
 };
-use crate::report::model::{Cause, Kind, Link, Root, Severity, What};
+use crate::report::model::{Cause, Kind, Link, Root, Severity, What, name_of};
 use crate::units;
 
 /// That of `watch`.
@@ -59,21 +59,29 @@ fn temper(explained: &mut Explained, look: Look) {
     let is_proven = finding.kind == Kind::Deadlock
         && finding.root.as_ref().is_some_and(|root| root.exact)
         && call.is_none_or(|call| call.waits_for_context() || call.is_explicit_wait());
-    if is_proven || !matches!(finding.kind, Kind::Hang | Kind::Deadlock | Kind::LongWait) {
-        return;
+    let is_overdue = time >= look.hang_timeout.unwrap_or(USUAL_HANG_TIMEOUT);
+    let is_hang = is_overdue && look.hang_timeout.is_some() && explained.state == State::Stuck;
+    let is_cycle_of_ranks =
+        finding.evidence.get("cause").is_some_and(|it| *it == name_of(Cause::OppositeOrders));
+    match finding.kind {
+        _ if is_proven => return,
+        Kind::LongWait if is_hang => {
+            (finding.kind, finding.severity) = (Kind::Hang, Severity::Error)
+        }
+        Kind::RankMissing if is_hang => finding.severity = Severity::Error,
+        Kind::Hang | Kind::Deadlock if !is_overdue => {
+            (finding.kind, finding.severity) = (Kind::LongWait, Severity::Warning)
+        }
+        // Another thread of a rank may yet enter the collective that it lacks.
+        Kind::CollectiveMismatch if is_cycle_of_ranks && !is_overdue => {
+            finding.severity = Severity::Warning
+        }
+        _ => {}
     }
-    if time < look.hang_timeout.unwrap_or(USUAL_HANG_TIMEOUT) {
-        (finding.kind, finding.severity) = (Kind::LongWait, Severity::Warning);
-        let advice = look
-            .hang_timeout
-            .is_none()
-            .then_some(" To wait longer, and then call it a hang, give --hang-timeout.");
-        finding.remedy.extend(advice);
-    } else if finding.kind == Kind::LongWait
-        && look.hang_timeout.is_some()
-        && explained.state == State::Stuck
-    {
-        (finding.kind, finding.severity) = (Kind::Hang, Severity::Error);
+    if finding.severity == Severity::Warning && !is_overdue && look.hang_timeout.is_none() {
+        let remedy = finding.remedy.replace(RAISE_TIMEOUT, "");
+        let advice = "To wait longer, and then call it a hang, give --hang-timeout.";
+        finding.remedy = format!("{} {advice}", remedy.trim_end()).trim_start().into();
     }
 }
 
@@ -88,8 +96,7 @@ fn reword(explained: &mut Explained, state: &ProcessState) {
     else {
         return;
     };
-    let site = root.location.iter().filter(|site| site.is_telling());
-    let at: String = site.map(|site| format!(" at {}", site.short())).collect();
+    let at = places::at(root.location.as_ref());
     finding.message = format!(
         "every sample for {time} found a thread in {}{at}",
         root.name.as_deref().unwrap_or("the driver")

@@ -19,6 +19,7 @@ use crate::units;
 
 /// A finding has the threads of this many processes.
 const MOST_PROCESSES: usize = 16;
+const RAISE_TIMEOUT: &str = "If waits of this length are expected, raise --hang-timeout.";
 
 /// One cause.
 pub struct Explained {

@@ -1,7 +1,7 @@
 //! A wait that leads into NCCL: which rank is to blame, if any is.
 
 use super::verdict::{self, Verdict};
-use super::{Group, State};
+use super::{Group, RAISE_TIMEOUT, State};
 use crate::abi::{Call, Role};
 use crate::analysis::graph::{self, Rule};
 use crate::analysis::places;
@@ -243,7 +243,9 @@ fn missing(group: &Group) -> Option<Verdict> {
             finding.detail(format!("On rank {rank}, {}.", inner.message)).remedy(inner.remedy)
         }
         None if has_ended => finding.remedy("Look at that rank's own output for why it ended."),
-        None => finding.remedy("Look at why that rank is late, or takes another path. If waits of this length are expected, raise --hang-timeout."),
+        None => finding.remedy(format!(
+            "Look at why that rank is late, or takes another path. {RAISE_TIMEOUT}"
+        )),
     };
     if is_proven {
         finding.severity = Severity::Error;

@@ -1,6 +1,6 @@
 //! What a cause is: a deadlock, a hang, or only a long wait.
 
-use super::{Group, State, locks};
+use super::{Group, RAISE_TIMEOUT, State, locks};
 use crate::abi::Role;
 use crate::analysis::advice::{self, Reason};
 use crate::analysis::graph::{self, Rule, Step};
@@ -122,7 +122,7 @@ fn blocked(group: &Group, candidates: &[Node]) -> Verdict {
             "The work is making progress: it last moved on {} ago.",
             units::duration(stalled)
         ))
-        .remedy("If waits of this length are expected, raise --hang-timeout.")
+        .remedy(RAISE_TIMEOUT)
         .cause(Cause::LongQueue);
         let state =
             if stalled < scene.limits.hang / 2 { State::Harmless } else { State::Undecided };

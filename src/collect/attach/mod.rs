@@ -16,7 +16,8 @@ use super::preload::Guest;
 use super::snapshot::Draft;
 use crate::abi::clock;
 use crate::evidence::{
-    Access, Attached, Job, Limits, Look, ProcessState, Refusal, Snapshot, Stall, Wait, WaitKind,
+    Access, Attached, Job, Limits, Look, Nccl, ProcessState, Refusal, Snapshot, Stall, Wait,
+    WaitKind,
 };
 use crate::system::procfs;
 use crate::system::signals;
@@ -94,7 +95,7 @@ impl Sampler {
         for target in &mut self.targets {
             let (state, known) = match &mut target.guest {
                 Some(guest) => guest.describe(helpers),
-                None => Default::default(),
+                None => (ProcessState { nccl: Nccl::unknown(), ..Default::default() }, Vec::new()),
             };
             let (pid, parent, now_ns) =
                 (target.pid, Some(target.parent), state.now_ns.max(self.last_begun_ns));

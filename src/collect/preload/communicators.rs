@@ -35,6 +35,7 @@ pub struct Communicators {
     has_heard: bool,
     has_captured: bool,
     has_lost_count: bool,
+    has_too_many: bool,
 }
 
 struct Member {
@@ -200,7 +201,8 @@ impl Communicators {
 
     /// A size of zero is one that is not known yet.
     fn add(&mut self, id: u64, rank: u32, size: u32, tid: u32) -> Option<usize> {
-        let index = Some(self.all.len()).filter(|&count| count < MOST_COMMUNICATORS)?;
+        self.has_too_many |= self.all.len() >= MOST_COMMUNICATORS;
+        let index = (!self.has_too_many).then_some(self.all.len())?;
         let communicator = Communicator { id, rank, size, tid, ..Communicator::default() };
         self.all.push(Member { communicator, open: Vec::new() });
         self.making.insert(tid, index);
@@ -234,7 +236,8 @@ impl Communicators {
         let due: Vec<_> = (0..self.all.len()).filter(is_due).collect();
         let known = self.by_handle.get(&event.object).copied().filter(is_live);
         self.by_handle.remove(&event.object);
-        if let Some(index) = known.or(due.first().copied().filter(|_| due.len() == 1)) {
+        let only_due = due.first().copied().filter(|_| due.len() == 1 && !self.has_too_many);
+        if let Some(index) = known.or(only_due) {
             self.bind(index, event.object);
             let communicator = &mut self.all[index].communicator;
             (communicator.rank, communicator.size) = (event.code, event.name);
@@ -275,7 +278,8 @@ impl Communicators {
             }
         }
         let is_unseen = !self.has_heard && area.has_nccl_kernels.load(Relaxed) != 0;
-        Nccl { communicators, unfinished: Vec::new(), is_unseen, ended_first: self.ended_first }
+        let (is_partial, ended_first) = (self.has_too_many, self.ended_first);
+        Nccl { communicators, unfinished: Vec::new(), is_unseen, is_partial, ended_first }
     }
 
     pub fn unfinished(&self, area: &Area, waits: &[Wait]) -> Vec<Entry> {

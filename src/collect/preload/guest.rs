@@ -60,7 +60,7 @@ impl Guest {
         let (area, last_ns) = (record.area_of(pid)?, clock::now_ns());
         Some(Self {
             area: &raw const *area,
-            tracker: Tracker::new(pid, area, settings, last_ns),
+            tracker: Tracker::new(pid, area, settings, last_ns).into_guest(),
             last_ns,
         })
     }
@@ -79,8 +79,6 @@ impl Guest {
     pub fn describe(&mut self, helpers: &Helpers) -> (ProcessState, Vec<KnownThread>) {
         self.tick(helpers);
         let (mut state, known) = self.tracker.describe(self.last_ns, helpers);
-        // The counts of its collectives are kept by that `watch`, and not in the record.
-        state.nccl = Default::default();
         // A look is too short to make silence suspect.
         state.stalls.retain(|stall| stall.wait.kind != WaitKind::Silence);
         (state, known)

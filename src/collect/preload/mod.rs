@@ -5,6 +5,7 @@ mod archive;
 mod area;
 mod captures;
 mod communicators;
+mod counts;
 mod graphs;
 mod guest;
 mod hangs;

@@ -73,7 +73,8 @@ impl Snapshots {
                 self.taken.iter().flat_map(|it| &it.processes).filter(|it| it.pid == state.pid);
             let calls: Vec<_> = earlier
                 .flat_map(|it| &it.threads)
-                .filter_map(|it| Some(it.call.as_ref()?.id()))
+                .flat_map(|it| it.call.iter().chain(&it.callback))
+                .map(|span| span.id())
                 .collect();
             state.stalls.retain(|stall| !stall.has_ended || !calls.contains(&stall.wait.span.id()));
         }

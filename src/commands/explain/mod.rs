@@ -31,7 +31,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
             files.push(path.clone());
         }
     }
-    let Reports { parts, findings: carried, count, simulated, notes: more } = Reports::read(&files);
+    let Reports { parts, carried, signal, count, simulated, notes: more } = Reports::read(&files);
     notes.unreadable.extend(more.unreadable);
     notes.skipped.extend(more.skipped);
     if count == 0 && dumps.dumps.is_empty() {
@@ -45,9 +45,8 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     let (mut job, gaps) = join::join(parts).map_err(|why| anyhow!(why))?;
     job.dumps.extend(dumps.dumps);
     let mut findings = analysis::findings(&job);
-    findings.extend(
-        carried.into_iter().chain(gaps).chain(compare::unused(&notes.unreadable, &notes.skipped)),
-    );
+    carried.apply(&mut findings);
+    findings.extend(gaps.into_iter().chain(compare::unused(&notes.unreadable, &notes.skipped)));
     if job.processes.len().max(job.snapshots.iter().map(|it| it.processes.len()).sum())
         > MOST_SAVED_PROCESSES
     {
@@ -61,7 +60,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     let report = Report {
         simulated,
         environment: Default::default(),
-        ..stamp.report(body, findings, None, false)
+        ..stamp.report(body, findings, signal, false)
     };
     outputs.deliver(&report)?;
     notes.conclude().map(|()| report.exit_code())

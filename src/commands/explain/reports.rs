@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use crate::analysis::carried::Carried;
 use crate::analysis::ranks::join::Part;
 use crate::evidence::Job;
-use crate::report::model::{Body, Finding, Kind};
+use crate::report::model::Body;
 use crate::report::saved::{self, Notes};
 
 /// Of more reports than this, the frames of libraries are dropped, to save memory.
@@ -15,8 +16,9 @@ const MOST_READERS: usize = 16;
 #[derive(Default)]
 pub struct Reports {
     pub parts: Vec<Part>,
-    /// The findings that no evidence would give again.
-    pub findings: Vec<Finding>,
+    pub carried: Carried,
+    /// The first signal that interrupted a run.
+    pub signal: Option<i32>,
     pub count: usize,
     pub simulated: bool,
     pub notes: Notes,
@@ -41,7 +43,8 @@ impl Reports {
 
     fn join(mut self, other: Self) -> Self {
         self.parts.extend(other.parts);
-        self.findings.extend(other.findings);
+        self.carried.join(other.carried);
+        self.signal = self.signal.or(other.signal);
         self.count += other.count;
         self.simulated |= other.simulated;
         self.notes.unreadable.extend(other.notes.unreadable);
@@ -62,10 +65,11 @@ impl Reports {
             evidence.iter_mut().filter(|_| abridges).for_each(|job| abridge(job));
             self.count += 1;
             self.simulated |= report.simulated;
-            let is_lost = |finding: &Finding| evidence.is_none() || finding.kind == Kind::Setup;
-            self.findings.extend(report.findings.into_iter().filter(is_lost));
+            self.carried.add_report(report.findings, evidence.is_some());
+            self.signal = self.signal.or(report.signal);
             let name = if line > 1 { format!("{name}, line {line},") } else { name.clone() };
-            self.parts.extend(evidence.map(|job| Part { name, job: *job, is_unfinished }));
+            let job = evidence.map(|job| *job).or(is_unfinished.then(Job::default));
+            self.parts.extend(job.map(|job| Part { name, job, is_unfinished }));
         });
         self.notes
             .skipped

@@ -36,7 +36,11 @@ impl Scratch {
 
 /// Attaches until the job has got as far as `is_there` wants, and checks the exit status.
 #[track_caller]
-fn attach_until(running: &Running, status: i32, is_there: impl Fn(&Value) -> bool) -> Value {
+pub(super) fn attach_until(
+    running: &Running,
+    status: i32,
+    is_there: impl Fn(&Value) -> bool,
+) -> Value {
     let outcome = until("the job to get there", || {
         Some(run(&format!("attach --json {QUICK} {}", running.pid())))
             .filter(|it| is_there(&it.json()))

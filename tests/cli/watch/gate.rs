@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::support::{findings, only_error};
 
-const SUITE: &str = "\
+pub(super) const SUITE: &str = "\
 import arrays
 
 def helper():

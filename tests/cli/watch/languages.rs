@@ -114,6 +114,7 @@ fn a_hang_in_a_julia_task_is_at_the_users_line() {
     let (scratch, julia) = (Scratch::new(), installed("julia", "julia"));
     start(&scratch, "--hang-timeout 2 --kill-on-hang", &julia, JULIA, "hang").finish().expect(124);
     let report = scratch.report();
+    assert_eq!(only_error(&report)["kind"], "hang");
     let mut threads = list(&only_error(&report)["threads"]).iter();
     let waiter = threads.find(|thread| thread["call"] == "cuCtxSynchronize").unwrap();
     expect_at(waiter, JULIA, "synchronizes");

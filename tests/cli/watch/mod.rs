@@ -7,6 +7,7 @@ mod campaign;
 mod codes;
 mod crowds;
 mod dumps;
+mod explained;
 mod findings;
 mod gate;
 mod idle;

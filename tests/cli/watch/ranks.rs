@@ -1,6 +1,8 @@
 //! Jobs of three ranks on a stand-in for NCCL, under one `watch` and under one for each rank.
 
+use super::attach::attach_until;
 use super::*;
+use crate::support::run;
 
 const RANKS: &str = "tests/programs/ranks.py";
 const KILL: &str = "--hang-timeout 2 --kill-on-hang";
@@ -186,6 +188,64 @@ fn a_destruction_is_held_up_by_a_live_graph() {
 }
 
 #[test]
+fn a_destruction_that_a_rank_has_not_begun_says_where_that_rank_is() {
+    let found = finding(&job(KILL, "destroys-alone", 124), "hang", "nccl-call");
+    expect_at(&found["root"], RANKS, "waits for the others to end it");
+    assert!(says(&found["detail"], &format!("rank 1 is at {}", place("holds"))), "{found:#}");
+}
+
+#[test]
+fn communicators_beyond_the_limit_are_reported() {
+    let found = finding(&job("--threshold 20s", "many", 0), "incomplete", "record-full");
+    assert!(says(&found["message"], "has made more than 4,096 communicators"), "{found:#}");
+}
+
+#[test]
+fn a_launcher_with_a_rank_from_slurm_is_not_taken_for_that_rank() {
+    let scratch = with_nccl();
+    let program = ["env", "SLURM_PROCID=1", "python3", &format!("{ROOT}/{RANKS}"), "start"];
+    Running::start(&mut scratch.watch(&format!("--simulate {KILL}"), &program))
+        .finish()
+        .expect(124);
+    blames(&finding(&scratch.report(), "rank-missing", "rank-late"), "holds");
+}
+
+#[test]
+fn attach_has_the_counts_of_a_job_under_watch() {
+    for (scene, mark) in [("stuck", "reduces"), ("start", "joins")] {
+        let scratch = with_nccl();
+        let running = scratch.start_python("", RANKS, scene);
+        let is_there = |report: &Value| {
+            let found = of_kind(report, "rank-missing");
+            found
+                .iter()
+                .any(|it| says(&it["message"], &place("holds")) && says(&it["detail"], "0,2"))
+        };
+        let found = finding(&attach_until(&running, 0, is_there), "rank-missing", "rank-late");
+        blames(&found, "holds");
+        assert!(says(&found["message"], &place(mark)), "{found:#}");
+
+        let report = run(&format!("attach --json --hang-timeout 2 {}", running.pid())).expect(1);
+        blames(&finding(&report.json(), "rank-missing", "rank-late"), "holds");
+    }
+}
+
+#[test]
+fn attach_blames_no_rank_whose_counts_it_lacks() {
+    let scratch = with_nccl();
+    let script = format!(
+        "for rank in 0 2; do RANK=$rank python3 {ROOT}/{RANKS} start & done
+        RANK=1 env -u LD_PRELOAD python3 {ROOT}/{RANKS} start"
+    );
+    let running = Running::start(&mut scratch.watch("--simulate", &["sh", "-c", &script]));
+    let is_there = |report: &Value| {
+        list(&report["findings"]).iter().any(|it| it["evidence"].get("communicator").is_some())
+            && list(&report["measurements"]["places"]).iter().any(|it| says(it, &place("holds")))
+    };
+    assert!(of_kind(&attach_until(&running, 0, is_there), "rank-missing").is_empty());
+}
+
+#[test]
 fn a_linked_nccl_is_seen_and_a_static_one_is_reported() {
     let (source, scratch) = ("tests/programs/nccl_linked.c", with_nccl());
     let run = |flags: &str| {
@@ -243,6 +303,25 @@ fn explain_finds_the_rank_that_no_host_could_see() {
 
     scratch.explain("job").expect(1);
     blames(&finding(&scratch.report(), "rank-missing", "rank-late"), "holds");
+
+    // Another rank has finished a collective that this one lacks, so its evidence is old.
+    let edit = |rank: u32, change: &dyn Fn(&mut Value)| {
+        let mut report = saved_report(&scratch.0.path().join(format!("job/{rank}.json")));
+        change(&mut report["measurements"]["evidence"]);
+        scratch.write(&format!("edited-{rank}.json"), report.to_string());
+    };
+    edit(0, &|job| {
+        for snapshot in job["snapshots"].as_array_mut().unwrap() {
+            snapshot["processes"][0]["nccl"]["communicators"][0]["settled"] = 2.into();
+        }
+    });
+    scratch.explain("edited-0.json job/1.json job/2.json").expect(1);
+    let found = finding(&scratch.report(), "hang", "unseen-ranks");
+    assert!(says(&found["detail"], "The evidence of rank 1 is stale"), "{found:#}");
+
+    [0, 1].into_iter().for_each(|rank| edit(rank, &|job| job["id"] = format!("7{rank}").into()));
+    let refusal = scratch.explain("edited-0.json edited-1.json").expect(2).stderr;
+    assert!(refusal.contains("job ids are 70 and 71"), "{refusal}");
 
     scratch.explain("job/0.json job/2.json").expect(1);
     let report = scratch.report();

@@ -43,6 +43,14 @@ fn a_deadlock_through_an_event_shows_the_callbacks_line() {
 }
 
 #[test]
+fn a_callback_that_only_sleeps_is_a_hang_and_no_deadlock() {
+    let report = scene(KILL, "sleeping_callback", 124);
+    let finding = only_error(&report);
+    assert_eq!([&finding["kind"], &finding["evidence"]["cause"]], ["hang", "callback"]);
+    expect_at(&finding["chain"][0], SCENES, "waits for the sleeper");
+}
+
+#[test]
 fn a_wait_for_another_stream_is_no_deadlock() {
     let report = scene(KILL, "unrelated_wait", 124);
     assert!(of_kind(&report, "deadlock").is_empty());
@@ -69,7 +77,7 @@ fn a_hang_is_told_and_saved_at_once_and_lowered_when_it_ends() {
     scratch.write("release", "");
     assert!(running.finish().expect(0).stderr.contains("It ended after"));
     let report = scratch.report();
-    assert_eq!([&report["verdict"], &only(&report, "deadlock")["severity"]], ["pass", "warning"]);
+    assert_eq!([&report["verdict"], &only(&report, "hang")["severity"]], ["pass", "warning"]);
 }
 
 #[test]
@@ -85,7 +93,7 @@ fn a_hang_that_ends_just_before_the_program_does_is_lowered_too() {
     until("the program to end", || state_and_group(program).filter(|(state, _)| *state == 'Z'));
     signal(running.pid(), libc::SIGCONT);
     running.finish().expect(0);
-    assert_eq!(only(&scratch.report(), "deadlock")["severity"], "warning");
+    assert_eq!(only(&scratch.report(), "hang")["severity"], "warning");
 }
 
 #[test]

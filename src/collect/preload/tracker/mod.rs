@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::area::Area;
 use super::communicators::Communicators;
+use super::counts::{self, Publisher};
 use super::graphs::Graphs;
 use super::hangs::{self, Calm};
 use super::history::History;
@@ -37,6 +38,8 @@ pub struct Tracker {
     pub communicators: Communicators,
     /// Whether the process has become another program, which leaves its area as it was.
     pub was_replaced: bool,
+    /// None in the record of another `watch`, which has the counts of collectives.
+    publisher: Option<Publisher>,
     settings: Settings,
     area: Area,
     liveness: Liveness,
@@ -80,6 +83,7 @@ impl Tracker {
             streams: StreamFollower::default(),
             communicators: Communicators::default(),
             was_replaced: false,
+            publisher: Some(Publisher::default()),
             settings,
             area,
             liveness: Liveness::of(pid),
@@ -101,6 +105,10 @@ impl Tracker {
             name_answers: Vec::new(),
             paused: Vec::new(),
         }
+    }
+
+    pub fn into_guest(self) -> Self {
+        Self { publisher: None, ..self }
     }
 
     pub fn is_running(&self) -> bool {
@@ -163,7 +171,12 @@ impl Tracker {
         self.streams.tick(&self.area.streams, now_ns);
         // A call is queued before it is left, so in this order none falls between the two.
         self.waits = self.threads_waits(now_ns);
+        let publisher = self.publisher.as_mut().filter(|_| self.communicators.is_in_use());
+        let stamp = publisher.and_then(|it| it.due(&self.area, now_ns));
         self.drain(false);
+        if let Some((stamp, nccl)) = stamp.and_then(|stamp| Some((stamp, self.nccl()?))) {
+            counts::publish(&self.area, stamp, &nccl);
+        }
         self.lines.look(&self.area, now_ns);
         self.history.settle(now_ns, &self.waits, &mut self.process);
 

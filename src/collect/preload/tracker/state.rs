@@ -6,7 +6,8 @@ use super::Tracker;
 use crate::abi::record::{self, CallEvent, EventKind, Registers};
 use crate::abi::{Call, Code, Role};
 use crate::collect::helpers::Helpers;
-use crate::evidence::{CallRun, Nccl, ProcessState, StackId, Stall, Thread, WaitKind, Work};
+use crate::collect::preload::counts;
+use crate::evidence::{CallRun, Entry, Nccl, ProcessState, StackId, Stall, Thread, WaitKind, Work};
 use crate::inspect::KnownThread;
 use crate::system::procfs::Stat;
 
@@ -19,8 +20,20 @@ impl Tracker {
             && (self.looked_ns.0..=self.looked_ns.1).contains(&state.now_ns)
     }
 
+    /// None if the counts are not known.
+    pub fn nccl(&self) -> Option<Nccl> {
+        let own = || Nccl {
+            unfinished: self.communicators.unfinished(&self.area, &self.waits),
+            ..self.communicators.evidence(&self.area, &self.graphs).abridged()
+        };
+        if self.publisher.is_some() { Some(own()) } else { counts::read(&self.area) }
+    }
+
     pub(super) fn work(&self, now_ns: u64) -> Work {
-        let transfers = self.communicators.unfinished(&self.area, &self.waits);
+        self.work_with(&self.communicators.unfinished(&self.area, &self.waits), now_ns)
+    }
+
+    fn work_with(&self, transfers: &[Entry], now_ns: u64) -> Work {
         let awaited = self.waits.iter().map(|wait| wait.span.op);
         let awaited: Vec<_> = awaited.chain(transfers.iter().map(|it| it.op)).flatten().collect();
         self.streams.work(
@@ -73,6 +86,7 @@ impl Tracker {
                 ..Thread::default()
             }
         };
+        let nccl = self.nccl().unwrap_or_else(Nccl::unknown);
         let state = ProcessState {
             parent: Stat::of(self.process.pid).map(|stat| stat.parent),
             stalls: self
@@ -80,11 +94,8 @@ impl Tracker {
                 .map(|wait| Stall { wait: wait.clone(), has_ended: false })
                 .collect(),
             threads: self.live_threads().map(thread).collect(),
-            work: self.work(now_ns),
-            nccl: Nccl {
-                unfinished: self.communicators.unfinished(&self.area, &self.waits),
-                ..self.communicators.evidence(&self.area, &self.graphs).abridged()
-            },
+            work: self.work_with(&nccl.unfinished, now_ns),
+            nccl,
             ..self.bare_state(now_ns)
         };
         if !state.stalls.is_empty() {
