@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 from support import BINARY, GpuTest, findings
+from test_ranks import SOURCE as RANKS
+from test_ranks import torchrun
 from test_watch import EXAMPLES, PROGRAMS, marked, watch
 
 
@@ -75,6 +77,19 @@ class Attach(GpuTest):
             process.stdout.readline()
             _, finding = self.attach_until(process, lambda it: it["kind"] == "long-wait")
         self.assertIn("spin_kernel", finding["root"]["name"])
+
+    def test_under_watch_the_late_rank_is_named(self):
+        def is_late(finding):
+            return finding["kind"] == "rank-missing" and "all-reduce" in finding["message"]
+
+        with started(BINARY, "watch", "-q", *torchrun("late")) as process:
+            wanted = marked(RANKS, "is late")
+            _, finding = self.attach_until(
+                process, lambda it: is_late(it) and place(it["root"]) == wanted
+            )
+            process.terminate()
+            process.wait()
+        self.assertEqual(finding["root"]["rank"], 1)
 
     def test_a_lock_that_a_data_loaders_worker_inherits(self):
         source = PROGRAMS / "torch_forked_lock.py"

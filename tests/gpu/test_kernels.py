@@ -30,6 +30,7 @@ class Kernels(GpuTest):
             "example": (KILL, sys.executable, EXAMPLES / "endless_kernel.py"),
             "cupy": (KILL, sys.executable, PROGRAMS / "cupy_spin.py"),
             "torch": ("", sys.executable, PROGRAMS / "torch_bad_label.py"),
+            "backward": ("", sys.executable, PROGRAMS / "torch_bad_gradient.py"),
         }
         with ThreadPoolExecutor(6) as pool:
             cls.runs = dict(
@@ -86,6 +87,10 @@ class Kernels(GpuTest):
         self.exactly("cupy", PROGRAMS / "cupy_spin.py", "the culprit")
         found = self.exactly("torch", PROGRAMS / "torch_bad_label.py", "the culprit")
         self.assertEqual(found["kind"], "device-error")
+
+    def test_a_kernel_of_the_backward_pass_is_at_the_call_of_backward(self):
+        found = self.exactly("backward", PROGRAMS / "torch_bad_gradient.py", "the culprit")
+        self.assertIn("indexFunc", found["root"]["name"])
 
     def test_a_queue_that_moves_is_no_hang_and_has_room(self):
         process, report = watch(KILL, f"{self.folder}/O0", "moving")

@@ -17,7 +17,7 @@ from test_watch import PROGRAMS, marked, place, run, watch
 SOURCE = PROGRAMS / "torch_ranks.py"
 KILL = "--hang-timeout 12 --kill-on-hang"
 MISMATCHES = ["count", "type", "reduction", "root", "kind", "order"]
-SCENES = ["healthy", "late", "dead", "graph", *MISMATCHES]
+SCENES = ["healthy", "late", "dead", "graph", "split", "send", "destroy", *MISMATCHES]
 
 
 def free_port():
@@ -25,9 +25,13 @@ def free_port():
         return str(server.getsockname()[1])
 
 
+def torchrun(scene):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
+    return [*launcher, "--master-port", free_port(), SOURCE, scene]
+
+
 def under_torchrun(scene):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
-    return watch(KILL, *torchrun, "--master-port", free_port(), SOURCE, scene)
+    return watch(KILL, *torchrun(scene))
 
 
 def on_three_hosts(scene):
@@ -82,11 +86,18 @@ class Ranks(GpuTest):
         for scene, mark, awaited in (
             ("late", "is late", "agrees"),
             ("graph", "a replay", "captured"),
+            ("split", "is late", "# splits"),
+            ("send", "is late", "# sends"),
         ):
             with self.subTest(scene):
                 found = self.blamed(scene, "rank-missing")
                 self.assertEqual(place(found["root"]), marked(SOURCE, mark))
                 self.assertIn(f"torch_ranks.py:{marked(SOURCE, awaited)[1]}", found["message"])
+
+    def test_a_live_graph_holds_up_the_end_of_its_communicator(self):
+        found = self.about_ranks("destroy")
+        self.assertEqual([it["evidence"]["cause"] for it in found], ["live-graph"], found)
+        self.assertEqual(place(found[0]["root"]), marked(SOURCE, "# destroys"))
 
     def test_a_dead_rank(self):
         self.assertIn("exited with code 3", self.blamed("dead", "rank-missing")["message"])

@@ -57,7 +57,7 @@ def replay(times, late=False):
 
 
 def stray():
-    if scene == "late":
+    if scene in ("late", "split", "send"):
         time.sleep(40)  # is late
     elif scene == "dead":
         time.sleep(1)
@@ -89,11 +89,23 @@ elif scene == "graph":
     replay(3, late=rank == 1)
 elif scene == "root":
     dist.broadcast(values, int(rank == 1))  # root
+elif scene == "destroy":
+    kept = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(kept):
+        dist.all_reduce(values)
+    kept.replay()
 elif rank == 1:
     stray()
+elif scene == "split":
+    dist.new_group([0, 1, 2])  # splits
+elif scene == "send":
+    if rank == 0:
+        dist.send(torch.ones(1 << 24, device="cuda"), 1)  # sends
+        torch.cuda.synchronize()
+    time.sleep(40)
 else:
     dist.all_reduce(values)  # agrees
     if scene == "order":
         dist.all_reduce(values, group=other)
 values.sum().item()
-dist.destroy_process_group()
+dist.destroy_process_group()  # destroys
