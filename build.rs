@@ -26,7 +26,7 @@ fn compile(name: &str, soname: &str) {
         .arg(format!("src/{name}/lib.rs"))
         .args(["--edition=2024", "--crate-type=cdylib", "--emit=link,dep-info"])
         .args(["--crate-name", name, "--target", &variable("TARGET")])
-        .args(["-Copt-level=2", "-Cpanic=abort", "-Clto"])
+        .args(["-Copt-level=2", "-Ccodegen-units=1", "-Cpanic=abort", "-Clto"])
         .arg(if variable("DEBUG") == "true" { "-Cdebuginfo=1" } else { "-Cstrip=symbols" })
         .args(["--cfg=embedded", "-Cforce-unwind-tables"])
         .arg(format!("-Clink-arg=-Wl,-soname,{soname}"))

@@ -44,6 +44,7 @@ pub fn claim(local: &Local) -> Option<Slots> {
     local.context.set(0);
     local.last_stream.take();
     local.last_wait.take();
+    local.backward_key.take();
     local.slots.set(Some(Slots { header, process, thread }));
     local.slots.get()
 }

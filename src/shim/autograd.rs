@@ -29,23 +29,32 @@ pub fn is_worker(thread: &Thread) -> bool {
     name.as_flattened().starts_with(WORKER_NAME) && python::has_state_without_frames()
 }
 
-/// Call it when the program asks for the state of a primary context.
-#[cold]
+/// Call it when the program asks for the state of a primary context, as PyTorch does in most operations.
+#[inline(always)]
 pub fn on_context_query(local: &Local) {
-    let Some(process) = attach::process().filter(|_| !local.is_autograd_worker.get()) else {
-        return;
-    };
-    let (walk, own) = (python::Walk::here(0), entry_of(local));
-    let in_entry = || walk.iter().flat_map(|walk| walk.which_are_in(ENTRY));
-    let is_entering = in_entry().next() == Some(true);
+    if !local.is_autograd_worker.get() {
+        let is_entering = python::is_directly_in(ENTRY);
+        if is_entering || local.backward_key.get() != 0 {
+            note_caller(local, is_entering);
+        }
+    }
+}
+
+#[inline(never)]
+fn note_caller(local: &Local, is_entering: bool) {
+    let walk = python::Walk::here(0);
+    let key = walk.as_ref().filter(|_| is_entering).map_or(0, |walk| walk.key);
     // Within a pass, the line of the outermost one stands.
-    if (!is_entering && own.is_none()) || in_entry().skip(1).any(|it| it) || local.slots().is_none()
-    {
+    let is_within = || walk.iter().flat_map(|walk| walk.which_are_in(ENTRY)).skip(1).any(|it| it);
+    if key == local.backward_key.get() || is_within() {
         return;
     }
-    let list = walk.filter(|_| is_entering).and_then(|it| it.store(&process.sites.arena, false));
+    let Some(slots) = attach::process().and_then(|_| local.slots()) else { return };
+    let list =
+        walk.filter(|_| is_entering).and_then(|it| it.store(&slots.process.sites.arena, false));
     let word = u64::from(local.tid.get()) << 32 | u64::from(list.unwrap_or(0));
-    own.map_or_else(|| take_entry(word), |own| own.store(word, Release));
+    entry_of(local).map_or_else(|| take_entry(word), |own| own.store(word, Release));
+    local.backward_key.set(key);
 }
 
 fn entry_of(local: &Local) -> Option<&'static AtomicU64> {

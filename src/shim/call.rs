@@ -46,8 +46,16 @@ pub unsafe fn wrapper(bound: *const AtomicU64, arguments: &Arguments) -> u32 {
         if binding.is_callback() {
             return callback::run(binding, call, arguments);
         }
-        if call.role() == Role::Unrecorded {
-            return run_unrecorded(local, binding, call, arguments);
+        if call == Call::DevicePrimaryCtxGetState {
+            autograd::on_context_query(local);
+            return arguments.invoke(binding.address());
+        }
+        if call == Call::GetProcAddress {
+            let code = arguments.invoke(binding.address());
+            if code == Code::SUCCESS.0 {
+                lookup::after_get_proc_address(arguments);
+            }
+            return code;
         }
         // A call within a call comes from the driver or from another tool, not from the program.
         match local.slots().filter(|slots| slots.thread.call.since_ns().is_none()) {
@@ -69,25 +77,6 @@ pub unsafe fn wrapper(bound: *const AtomicU64, arguments: &Arguments) -> u32 {
             None => pass_on(binding, call, arguments),
         }
     }
-}
-
-#[cold]
-#[inline(never)]
-unsafe fn run_unrecorded(
-    local: &Local,
-    binding: Binding,
-    call: Call,
-    arguments: &Arguments,
-) -> u32 {
-    // SAFETY: the arguments suit the function.
-    let code = unsafe { arguments.invoke(binding.address()) };
-    match call {
-        Call::DevicePrimaryCtxGetState => autograd::on_context_query(local),
-        // SAFETY: the only other such call is `cuGetProcAddress`.
-        _ if code == Code::SUCCESS.0 => unsafe { lookup::after_get_proc_address(arguments) },
-        _ => {}
-    }
-    code
 }
 
 #[cold]

@@ -48,7 +48,8 @@ pub fn describe(passage: &mut Passage, op: &mut Op, plan: &mut Plan) {
     plan.may_be_marked = true;
     let (function, shape) = match passage.call {
         Call::LaunchKernel | Call::LaunchCooperativeKernel => {
-            (arguments[0], [1, 2, 3, 4, 5, 6].map(|index| arguments.int(index)))
+            let size = |index| arguments.int(index);
+            (arguments[0], [size(1), size(2), size(3), size(4), size(5), size(6)])
         }
         Call::LaunchKernelEx if arguments[0] != 0 => {
             // SAFETY: the argument points to a configuration.
@@ -64,7 +65,7 @@ pub fn describe(passage: &mut Passage, op: &mut Op, plan: &mut Plan) {
         _ => return,
     };
     (op.grid_x, op.grid_yz) = (shape[0], [shape[1] as u16, shape[2] as u16]);
-    op.block = [shape[3], shape[4], shape[5]].map(|size| size as u16);
+    op.block = [shape[3] as u16, shape[4] as u16, shape[5] as u16];
     let kernels = &passage.slots.process.streams.kernels;
     let is_current =
         |known: &u64| known & LAUNCHED != 0 && known >> 32 == UNLOADS.load(Relaxed).into();

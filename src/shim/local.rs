@@ -20,6 +20,8 @@ pub struct Local {
     pub has_worked: Cell<bool>,
     /// Whether it is one of the threads on which PyTorch runs backward passes.
     pub is_autograd_worker: Cell<bool>,
+    /// The key of the frames from which it began a backward pass, until it is seen outside that.
+    pub backward_key: Cell<u64>,
     /// The bounds of its own stack. A fiber's stack lies elsewhere.
     pub stack: Cell<(u64, u64)>,
     /// The key and the slot of the stream that it used last.

@@ -113,6 +113,15 @@ pub fn has_state_without_frames() -> bool {
     innermost_frame().is_some() && Walk::here(0).is_none()
 }
 
+/// Whether the calling thread's innermost Python function has this ASCII name.
+#[inline(always)]
+pub fn is_directly_in(function: &[u8]) -> bool {
+    innermost_frame().is_some_and(|(layout, innermost)| {
+        let walk = Walk { layout, innermost, outer: 0, key: 0 };
+        walk.frames().next().is_some_and(|(_, code)| walk.has_name(code, function))
+    })
+}
+
 /// The frames of a thread that is running Python code, or that works for one which is.
 pub struct Walk {
     layout: &'static Layout,
@@ -155,11 +164,19 @@ impl Walk {
 
     /// For each frame, innermost first, whether its function has this ASCII name.
     pub fn which_are_in(&self, function: &[u8]) -> impl Iterator<Item = bool> {
-        self.frames().map(|(_, code)| {
-            let name: usize = read(code + self.layout.code_name);
-            read::<usize>(name + self.layout.text_length) == function.len()
-                && self.text(name).eq(function.iter().copied())
-        })
+        self.frames().map(|(_, code)| self.has_name(code, function))
+    }
+
+    #[inline(always)]
+    fn has_name(&self, code: usize, function: &[u8]) -> bool {
+        let name: usize = read(code + self.layout.code_name);
+        read::<usize>(name + self.layout.text_length) == function.len()
+            && self.is_text(name, function)
+    }
+
+    #[cold]
+    fn is_text(&self, object: usize, text: &[u8]) -> bool {
+        self.text(object).eq(text.iter().copied())
     }
 
     /// Each frame with its code object, innermost first.
