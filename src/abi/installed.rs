@@ -1,6 +1,6 @@
 //! Whose code a file is, going by where it lies.
 
-const INSTALLED_UNDER: [&str; 11] = [
+const INSTALLED_UNDER: [&str; 13] = [
     "/usr/bin/",
     "/usr/lib",
     "/usr/include/",
@@ -12,6 +12,9 @@ const INSTALLED_UNDER: [&str; 11] = [
     "/opt/nvidia/",
     "/rustc/",
     "<frozen ",
+    // Python code that torch.fx and attrs generate.
+    "<eval_with_key>",
+    "<attrs generated ",
 ];
 const INSTALLED_WITHIN: [&str; 14] = [
     "/site-packages/",

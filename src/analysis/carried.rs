@@ -38,6 +38,7 @@ impl Carried {
         let is_wanted = |it: &Finding| {
             !has_evidence
                 || it.severity == Severity::Error
+                || it.kind == Kind::Incomplete
                 || has(it, "accepted")
                 || (has(it, "ended") && !awaits_others(it))
         };

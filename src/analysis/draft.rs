@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::places;
+use super::{lines, places};
 use crate::evidence::{Frame, Times};
 use crate::report::model::{Finding, Kind, Severity};
 use crate::units;
 
 /// A finding that several ranks share shows this many of their threads.
 const MOST_THREADS: usize = 64;
+const MOST_TESTS: usize = 8;
 
 /// What two findings with the same cause have in common.
 type Key = (Kind, Severity, Option<String>, Option<String>, Option<Frame>);
@@ -61,6 +62,11 @@ impl Draft {
         {
             self.finding.threads.extend(other.finding.threads);
         }
+        let tests = &mut self.finding.tests;
+        tests.extend(other.finding.tests);
+        tests.sort();
+        tests.dedup();
+        tests.truncate(MOST_TESTS);
         self.times.add(other.times);
         self.pids.extend(other.pids);
     }
@@ -100,7 +106,8 @@ impl Draft {
 /// Joins the drafts that have the same cause at the same place.
 pub fn merge(drafts: impl Iterator<Item = Draft>) -> Vec<Finding> {
     let (mut merged, mut indices) = (Vec::<Draft>::new(), BTreeMap::<Key, usize>::new());
-    for draft in drafts {
+    for mut draft in drafts {
+        lines::find_test(&mut draft.finding);
         match *indices.entry(draft.key()).or_insert(merged.len()) {
             index if index < merged.len() && draft.site.is_some() => merged[index].absorb(draft),
             _ => merged.push(draft),

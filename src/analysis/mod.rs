@@ -42,5 +42,5 @@ pub fn findings(job: &Job) -> Vec<Finding> {
         draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
     findings.extend(ranks::findings(job, &findings));
     findings.extend(gaps::findings(job).chain(job.snapshots.iter().flat_map(attached::gaps)));
-    findings.into_iter().map(lines::name_test).collect()
+    findings.into_iter().map(lines::name_tests).collect()
 }

@@ -194,6 +194,8 @@ pub fn place(state: &ProcessState, thread: &Thread) -> Option<String> {
     let callee = inner.iter().rev().find(is_callee).and_then(|frame| frame.function.as_deref());
     let callee =
         thread.call.as_ref().map(|it| it.call.to_string()).or(callee.map(without_parameters));
+    let callee =
+        callee.map(|name| if name == "_find_and_load" { "an import".into() } else { name });
     Some(match callee {
         _ if !location.is_telling() && thread.call.is_none() => {
             format!("in {}", frames().find(|it| it.function.is_some()).unwrap_or(location).short())

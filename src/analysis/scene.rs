@@ -7,7 +7,7 @@ use super::ranks::meetings::{Meeting, Meetings};
 use super::ranks::mismatch::{self, Mismatch};
 use crate::abi::Role;
 use crate::evidence::{
-    Blocker, CallSpan, HostMemory, Limits, Lock, Op, OpId, ProcessState, Stream, Thread,
+    Blocker, CallSpan, HostMemory, Lane, Limits, Lock, Op, OpId, ProcessState, Stream, Thread,
 };
 
 /// Something that can wait, or be waited for.
@@ -84,6 +84,15 @@ impl<'a> Scene<'a> {
     pub fn meeting(&self, node: Node) -> Option<&Meeting<'a>> {
         let Part::Meeting(index) = node.part else { return None };
         self.meetings.all.get(index)
+    }
+
+    /// Whether it is a transfer that no rank is known to have finished.
+    pub fn is_in_full_meeting(&self, node: Node) -> bool {
+        self.meetings.all.iter().any(|meeting| {
+            let needed =
+                if matches!(meeting.lane, Lane::Pair(..)) { 2 } else { meeting.size as usize };
+            meeting.waiters.len() + meeting.unseen.len() >= needed && meeting.has_waiter(node)
+        })
     }
 
     pub fn mismatch(&self, communicator: u64) -> Option<&Mismatch<'a>> {

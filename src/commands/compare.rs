@@ -9,13 +9,18 @@ use crate::analysis::compare::{self, Profile, Tolerance, fleet, pair};
 use crate::cli::Global;
 use crate::cli::compare::CompareArgs;
 use crate::report::model::{Body, CompareMeasurements, CompareSettings, Report};
+use crate::report::output::Outputs;
 use crate::report::saved::{self, Notes};
 
 pub fn run(args: &CompareArgs, global: &Global) -> anyhow::Result<u8> {
     global.simulate.refuse("compare")?;
     let (stamp, outputs) = (Stamp::now(None), args.output.open(global)?);
     let mut notes = Notes::default();
-    let inputs: Vec<_> = args.paths.iter().map(|path| profiles(path, &mut notes)).collect();
+    let inputs: Vec<_> = args
+        .paths
+        .iter()
+        .map(|path| profiles(path, &outputs, &mut notes))
+        .collect::<anyhow::Result<_>>()?;
     let is_pair = args.paths.len() == 2
         && args.paths.iter().zip(&inputs).all(|(path, found)| found.len() <= 1 && !path.is_dir());
     let profiles: Vec<_> = inputs.into_iter().flatten().collect();
@@ -53,16 +58,20 @@ pub fn run(args: &CompareArgs, global: &Global) -> anyhow::Result<u8> {
 }
 
 /// Keeps only the profile of each report, so that a fleet's reports are never all in memory.
-fn profiles(path: &Path, notes: &mut Notes) -> Vec<Profile> {
+fn profiles(path: &Path, outputs: &Outputs, notes: &mut Notes) -> anyhow::Result<Vec<Profile>> {
     let files = if path.is_dir() { saved::files_in(path, notes) } else { vec![path.to_owned()] };
     let mut profiles = Vec::new();
     for file in files {
         let (name, mut comparisons) = (saved::name(&file), false);
+        let before = profiles.len();
         saved::read(&file, notes, |_, report| match Profile::of(&report, &name) {
             Some(profile) => profiles.push(profile),
             None => comparisons = true,
         });
         notes.skipped.extend(comparisons.then(|| format!("{name}: the result of a comparison")));
+        if profiles.len() > before {
+            outputs.spare(&file)?;
+        }
     }
-    profiles
+    Ok(profiles)
 }

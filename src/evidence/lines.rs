@@ -77,13 +77,13 @@ impl Place {
 }
 
 fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
-    let is_runner =
-        |frame: &&Frame| frame.function.as_deref().is_some_and(|it| TEST_RUNNERS.contains(&it));
+    let name = |frame: &'a Frame| frame.function.as_deref().and_then(|it| it.rsplit('.').next());
+    let is_runner = |frame: &&'a Frame| name(frame).is_some_and(|it| TEST_RUNNERS.contains(&it));
     let within = frames[..frames.iter().position(is_runner)?].iter().copied().rev();
     let python = within.filter(|frame| frame.language == Language::Python);
     // Decorators may stand between the runner and the test.
-    let is_named_so = |frame: &Frame| frame.function.iter().any(|it| it.starts_with("test"));
-    python.min_by_key(|frame| (!is_named_so(frame), frame.origin != Origin::User))
+    let is_named_so = |frame| name(frame).is_some_and(|it| it.starts_with("test"));
+    python.min_by_key(|frame| (!is_named_so(*frame), frame.origin != Origin::User))
 }
 
 /// A function's name as the library's users know it.
@@ -211,5 +211,9 @@ mod tests {
         let frames = Vec::from_iter(&frames);
         assert_eq!(Place::of(&frames).test.unwrap().function.unwrap(), "test_sum");
         assert_eq!(Place::of(&frames[..3]).test, None);
+
+        let case = python("Model.test_loss", "/a/test_a.py");
+        let runner = python("TestCase._callTestMethod", "/usr/lib/python3.12/unittest/case.py");
+        assert_eq!(Place::of(&[&case, frames[2], &runner]).test.unwrap().function, case.function);
     }
 }

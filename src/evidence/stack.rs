@@ -11,6 +11,9 @@ use crate::abi::installed;
 
 const KEPT_CALLEES: usize = 3;
 const LONGEST_NAME: usize = 100;
+/// What torch.compile and dataclasses define with `exec`. Its file has the name that a program
+/// given to `python -c` has too.
+const GENERATED: [&str; 2] = ["launcher", "__create_fn__."];
 
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
@@ -117,7 +120,10 @@ impl Stacks {
 
 impl Frame {
     pub fn python(function: String, file: String, line: Option<u32>) -> Self {
-        let (language, origin) = (Language::Python, Origin::of(&file));
+        let is_generated =
+            file == "<string>" && GENERATED.iter().any(|it| function.starts_with(it));
+        let (language, origin) =
+            (Language::Python, if is_generated { Origin::Library } else { Origin::of(&file) });
         let (function, file) = (Some(function), Some(file));
         Self { language, origin, function, file, line, module: None, address: None }
     }
@@ -236,6 +242,16 @@ fn file_name(path: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn code_that_a_library_generates_is_not_the_users() {
+        let is_users = |(function, file): (&str, &str)| {
+            Frame::python(function.into(), file.into(), Some(5)).is_users()
+        };
+        let frames =
+            [("launcher", "<string>"), ("forward", "<eval_with_key>.3"), ("step", "<string>")];
+        assert_eq!(frames.map(is_users), [false, false, true]);
+    }
 
     #[test]
     fn a_name_loses_only_its_types() {

@@ -84,6 +84,26 @@ impl Outputs {
         Ok(())
     }
 
+    /// An error if an output would replace this input.
+    pub fn spare(&self, input: &Path) -> anyhow::Result<()> {
+        self.spare_unless(input, |_| false)
+    }
+
+    /// `keeps_all` says whether an output in a format would hold all that the input does.
+    pub fn spare_unless(
+        &self,
+        input: &Path,
+        keeps_all: impl Fn(Format) -> bool,
+    ) -> anyhow::Result<()> {
+        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let mut files =
+            self.files.iter().filter(|it| !keeps_all(it.1)).filter_map(|it| it.0.file());
+        if files.any(|file| real(file) == real(input)) {
+            bail!("an output would replace the input {}; give it another name", input.display());
+        }
+        Ok(())
+    }
+
     /// Where the first file goes, or else the current folder.
     pub fn folder(&self) -> &Path {
         self.files.iter().find_map(|(to, _)| to.file()?.parent()).unwrap_or(Path::new("."))

@@ -292,10 +292,13 @@ impl Page {
 /// The width at which each column breaks no word.
 fn least_widths(table: &Table) -> Vec<usize> {
     let mut least = Vec::new();
-    for row in table.rows.iter().chain([&table.header]) {
+    for (row, is_header) in table.rows.iter().map(|it| (it, false)).chain([(&table.header, true)]) {
         least.resize(least.len().max(row.len()), PADDING);
-        for (least, cell) in least.iter_mut().zip(row) {
-            let longest = plain(cell).split(' ').map(console::measure_text_width).max();
+        for (index, (least, cell)) in least.iter_mut().zip(row).enumerate() {
+            // A number stays with its unit.
+            let may_break = is_header || !table.right_aligned.contains(&index);
+            let longest =
+                plain(cell).split(|c| c == ' ' && may_break).map(console::measure_text_width).max();
             *least = (PADDING + longest.unwrap_or(0)).max(*least);
         }
     }
@@ -312,6 +315,7 @@ mod tests {
         for width in [NARROWEST, USUAL_WIDTH] {
             let mut page = Page { width, ..Page::for_file() };
             page.block(&Block::table(["call", ">total", "where"], [row.clone()]));
+            assert!(page.text.contains(&row[1]), "{}", page.text);
             assert!(page.text.contains(&row[0]) && !page.text.contains(&row[2]), "{}", page.text);
         }
     }

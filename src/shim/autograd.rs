@@ -14,6 +14,8 @@ use crate::{attach, python};
 /// The function from which Python enters the autograd engine.
 const ENTRY: &[u8] = b"_engine_run_backward";
 const WORKER_NAME: &[u8] = b"pt_autograd_";
+/// The outermost function of a thread of `threading`, before Python 3.11 and since.
+const THREAD_STARTS: [&[u8]; 2] = [b"_bootstrap", b"Thread._bootstrap"];
 const MOST_CALLERS: usize = 64;
 
 /// For each live thread that has begun a pass: its id, and below it the list of the frames of its
@@ -22,11 +24,16 @@ static CALLERS: [AtomicU64; MOST_CALLERS] = [const { AtomicU64::new(0) }; MOST_C
 /// How many of them have ever been taken. It is more than their number once a thread has found none.
 static USED: AtomicUsize = AtomicUsize::new(0);
 
-/// Call it at a thread's first call. A thread that a worker starts inherits its name, but has
-/// either Python frames or no Python state at all.
+/// Call it at a thread's first call. A thread that a worker starts inherits its name, but either
+/// Python does not know it, or `threading` has started it.
 pub fn is_worker(thread: &Thread) -> bool {
     let name = thread.name.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
-    name.as_flattened().starts_with(WORKER_NAME) && python::has_state_without_frames()
+    let is_pythons_own = |walk: python::Walk| {
+        THREAD_STARTS.iter().any(|start| walk.which_are_in(start).last() == Some(true))
+    };
+    name.as_flattened().starts_with(WORKER_NAME)
+        && python::knows_thread()
+        && !python::Walk::here(0).is_some_and(is_pythons_own)
 }
 
 /// Call it when the program asks for the state of a primary context, as PyTorch does in most operations.

@@ -44,32 +44,37 @@ pub fn has_room_for_events() -> bool {
     QUEUE_QUARTERS.load(Relaxed) >= 12
 }
 
-/// Queues a mark before the launch at `position`, if one is due. Says whether it did.
+/// Queues a mark before the launch at `position`, if one is due. Says whether that worked.
 #[inline(always)]
-pub fn place(passage: &Passage, handle: u64, slot: usize, position: u64) -> bool {
+pub fn place(passage: &Passage, handle: u64, slot: usize, position: u64) -> Option<bool> {
     let mode = passage.slots.header.marks.load(Relaxed);
     let stream = &passage.slots.process.streams.slots[slot];
     let last = stream.last_mark.load(Relaxed);
     let is_needed = last == 0 || position - last >= WINDOW;
     let is_affordable =
         mode == MARKS_ALL || passage.event.began_ns >= stream.next_mark_ns.load(Relaxed);
-    mode != MARKS_OFF
-        && (is_needed || is_affordable)
-        && write(passage, handle, slot, position, is_needed)
+    (mode != MARKS_OFF && (is_needed || is_affordable)).then_some(())?;
+    write(passage, handle, slot, position, is_needed)
 }
 
 #[inline(never)]
-fn write(passage: &Passage, handle: u64, slot: usize, position: u64, is_needed: bool) -> bool {
+fn write(
+    passage: &Passage,
+    handle: u64,
+    slot: usize,
+    position: u64,
+    is_needed: bool,
+) -> Option<bool> {
     let process = passage.slots.process;
     let (all, now_ns) = (&process.streams, passage.event.began_ns);
     let stream = &all.slots[slot];
     // After a wait, the position alone shows how far the stream has come.
     let is_alone = all.created.load(Relaxed) == 0 && !has_neighbours(all);
     if !is_needed && is_alone && stream.is_complete_to(position - 1) {
-        return false;
+        return None;
     }
     if !is_needed && !take_room(all, slot, position, process.connections.load(Relaxed)) {
-        return false;
+        return None;
     }
     let earliest_ns = now_ns.saturating_sub(SAVED_UP * INTERVAL_NS);
     let next_ns = stream.next_mark_ns.load(Relaxed).clamp(earliest_ns, now_ns) + INTERVAL_NS;
@@ -87,11 +92,10 @@ fn write(passage: &Passage, handle: u64, slot: usize, position: u64, is_needed: 
             unsafe { driver::write_value(handle, address + 4 * slot as u64, position as u32, 0) };
         code == Code::SUCCESS
     });
-    match is_placed {
-        true => querier::start(all),
-        false => _ = all.unmarked.fetch_add(1, Relaxed),
+    if is_placed {
+        querier::start(all);
     }
-    is_placed
+    Some(is_placed)
 }
 
 /// Whether another stream could keep a launch from starting.

@@ -109,8 +109,8 @@ fn innermost_frame() -> Option<(&'static Layout, usize)> {
     Some((layout, layout.cframe_frame.map_or(Some(first), |offset| follow(first, offset))?))
 }
 
-pub fn has_state_without_frames() -> bool {
-    innermost_frame().is_some() && Walk::here(0).is_none()
+pub fn knows_thread() -> bool {
+    innermost_frame().is_some()
 }
 
 /// Whether the calling thread's innermost Python function has this ASCII name.

@@ -72,7 +72,9 @@ pub fn run(passage: &mut Passage) {
         op.flags.set(Flags::OVERLAPPED);
     }
     all.write(slot, position, &op);
-    if plan.may_be_marked && is_alone && marks::place(passage, handle, slot, position) {
+    let may_be_marked = plan.may_be_marked && is_alone;
+    let mark = may_be_marked.then(|| marks::place(passage, handle, slot, position)).flatten();
+    if mark == Some(true) {
         op.flags.set(Flags::MARKED);
         all.write(slot, position, &op);
     }
@@ -83,6 +85,9 @@ pub fn run(passage: &mut Passage) {
         all.write(slot, position, &op);
     } else if op.flags.has(Flags::MARKED) {
         end_events::record(passage, handle, slot);
+    } else if mark == Some(false) {
+        // After a fault, the launch fails as its mark did, and that is no lack of marks.
+        all.unmarked.fetch_add(1, Relaxed);
     } else if call.records_event() {
         all.events.set(op.object, passage.event.op.0, |old| all.has_finished(OpRef(old)));
     } else if call == Call::StreamWaitEvent {

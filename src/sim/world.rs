@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::CString;
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use crate::abi::Code;
@@ -21,8 +22,10 @@ pub type Id = usize;
 const LAST_DEFAULT_STREAM: Id = 2;
 
 thread_local! {
-    /// The calling thread's stack of current contexts.
-    pub static CURRENT: RefCell<Vec<Id>> = const { RefCell::new(Vec::new()) };
+    /// The calling thread's stack of current contexts. It is never dropped, since the program's
+    /// own destructors may run later and call the driver.
+    pub static CURRENT: RefCell<ManuallyDrop<Vec<Id>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 #[derive(Default)]

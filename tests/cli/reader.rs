@@ -80,14 +80,26 @@ fn what_may_have_been_a_report_is_never_passed_over() {
 #[test]
 fn nor_is_one_under_another_name_in_a_folder() {
     let [good, bad] = good_and_bad();
-    for (name, content) in [("n3.out", format!("{bad:#}").into()), ("n3.json.gz", vec![0x1f, 0x8b])]
-    {
+    for (name, content) in [
+        ("n3.out", format!("{bad:#}").into()),
+        ("n3.log", b"Verdict: FAIL (1 error)".to_vec()),
+        ("n3.json.gz", vec![0x1f, 0x8b]),
+    ] {
         let scratch = Scratch::new();
         scratch.save("all/1.json", &good).save("all/2.json", &good);
         scratch.run("compare all --tolerance 9x").expect(0);
         let outcome = scratch.write(&format!("all/{name}"), content).run("compare all").expect(2);
         assert!(outcome.stderr.contains(&format!("{name} may hold a report")));
     }
+}
+
+#[test]
+fn nor_is_the_end_of_one() {
+    let [good, _] = good_and_bad();
+    Scratch::new()
+        .write("log", format!("{good}\n    \"line\": 2\n  }}\n}}\n"))
+        .run("report log")
+        .expect(2);
 }
 
 #[test]

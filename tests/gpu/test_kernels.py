@@ -30,6 +30,7 @@ class Kernels(GpuTest):
             "example": (KILL, sys.executable, EXAMPLES / "endless_kernel.py"),
             "cupy": (KILL, sys.executable, PROGRAMS / "cupy_spin.py"),
             "torch": ("", sys.executable, PROGRAMS / "torch_bad_label.py"),
+            "compiled": ("", sys.executable, PROGRAMS / "torch_compiled_fault.py"),
             "backward": ("", sys.executable, PROGRAMS / "torch_bad_gradient.py"),
         }
         with ThreadPoolExecutor(6) as pool:
@@ -91,6 +92,10 @@ class Kernels(GpuTest):
     def test_a_kernel_of_the_backward_pass_is_at_the_call_of_backward(self):
         found = self.exactly("backward", PROGRAMS / "torch_bad_gradient.py", "the culprit")
         self.assertIn("indexFunc", found["root"]["name"])
+
+    def test_a_compiled_kernel_is_at_the_function_that_was_compiled(self):
+        found = self.exactly("compiled", PROGRAMS / "torch_compiled_fault.py", "is compiled")
+        self.assertIn("triton", found["root"]["name"])
 
     def test_a_queue_that_moves_is_no_hang_and_has_room(self):
         process, report = watch(KILL, f"{self.folder}/O0", "moving")

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import BINARY, GpuTest
+from support import BINARY, GpuTest, findings
 from test_watch import PROGRAMS, marked, place, run, watch
 
 SOURCE = PROGRAMS / "torch_ranks.py"
@@ -25,9 +25,9 @@ def free_port():
         return str(server.getsockname()[1])
 
 
-def torchrun(scene):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
-    return [*launcher, "--master-port", free_port(), SOURCE, scene]
+def torchrun(scene, source=SOURCE, ranks=3):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks)]
+    return [*launcher, "--master-port", free_port(), source, scene]
 
 
 def under_torchrun(scene):
@@ -108,6 +108,15 @@ class Ranks(GpuTest):
                 found = self.blamed(scene, "collective-mismatch")
                 self.assertEqual(place(found["root"]), marked(SOURCE, f"# {scene}"))
                 self.assertIn(scene, found["evidence"]["cause"])
+
+
+class Uneven(GpuTest):
+    def test_one_batch_too_many_is_one_mismatch_with_both_lines(self):
+        source = PROGRAMS / "ddp_uneven.py"
+        (found,) = findings(watch(KILL, *torchrun("", source, 2))[1])
+        self.assertEqual(found["kind"], "collective-mismatch")
+        sides = {it["rank"]: place(it) for it in found["root"]["candidates"]}
+        self.assertEqual(sides, {0: marked(source, "one more"), 1: marked(source, "is done")})
 
 
 class Hosts(Ranks):

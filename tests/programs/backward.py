@@ -28,6 +28,12 @@ def endless():
 
 def other_thread():
     backward(synchronize, worker=engine.start_worker(b"pt_nccl_watchdg"))
+    backward(engine.start_helper)
+
+
+def starts_in_python():
+    worker = engine.start_worker(b"pt_autograd_1", arrays.gpu.enter)
+    backward(synchronize, worker=worker)  # on a worker that began in Python
 
 
 def native_caller():

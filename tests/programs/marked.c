@@ -67,6 +67,30 @@ static void faults(void) {
     cuStreamSynchronize(stream);  // gets the error
 }
 
+// No mark of the first stream shows that its launch has finished, but the second stream's does.
+static void handed_over(void) {
+    void *other, *done, *after;
+    CHECK(cuStreamCreate(&other, NON_BLOCKING));
+    CHECK(cuEventCreate(&done, 0) || cuEventCreate(&after, 0));
+    LAUNCH(stamp, stream, 0);
+    CHECK(cuEventRecord(done, stream) || cuStreamWaitEvent(other, done, 0));
+    LAUNCH(stamp, other, FOREVER_MS);  // takes over
+    CHECK(cuEventRecord(after, other) || cuStreamWaitEvent(stream, after, 0));
+    cuStreamSynchronize(stream);
+}
+
+// The last launch is due a mark, which fails as the launch does.
+static void launches_after_fault(void) {
+    LAUNCH(fault, stream, 0);
+    for (;; usleep(5000)) {
+        if (cuLaunchKernel(stamp, 1, 1, 1, 1, 1, 1, 0, stream, (void*[]){&cell, &cell, &(uint64_t){0}}, NULL)) return;
+    }
+}
+
+static void free_cell(void) { CHECK(cuMemFree_v2(cell)); }
+
+static void frees_at_exit(void) { atexit(free_cell); }
+
 int main(int count, char** words) {
     start();
     SCENE(fits);
@@ -76,5 +100,8 @@ int main(int count, char** words) {
     SCENE(value);
     SCENE(moving);
     SCENE(faults);
+    SCENE(frees_at_exit);
+    SCENE(handed_over);
+    SCENE(launches_after_fault);
     return 2;
 }

@@ -18,6 +18,7 @@ int cuGraphInstantiateWithFlags(void** ready, void* graph, uint64_t flags);
 int cuGraphLaunch(void* ready, void* stream);
 int cuEventCreate(void** event, unsigned flags);
 int cuEventRecord(void* event, void* stream);
+int cuStreamWaitEvent(void* stream, void* event, unsigned flags);
 int cuEventSynchronize(void* event);
 int cuLaunchHostFunc(void* stream, void (*function)(void*), void* data);
 int cuMemAlloc_v2(void** memory, size_t bytes);

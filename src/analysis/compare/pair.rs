@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::profile::{Part, Profile};
 use super::program::Novelty;
 use super::{Tolerance, WAS_SHARED, first_few};
-use crate::report::model::{Cause, Change, Finding, Kind, Pair, Ratio, Verdict, name_of};
+use crate::report::model::{
+    Cause, Change, Finding, Kind, Pair, Ratio, Root, Verdict, What, name_of,
+};
 use crate::units;
 
 /// The settings that change the work being timed. With others, times remain comparable.
@@ -38,7 +40,14 @@ pub fn compare(before: &Profile, after: &Profile, tolerance: Tolerance) -> (Pair
     let several_gpus = before.gpus.len().max(after.gpus.len()) > 1;
     let mut comparison = Comparison { pair, findings, tolerance, same_workload, several_gpus };
 
-    comparison.parts(&before.run, &after.run);
+    // A program's lines say what is new. Its calls can say only what has passed the threshold.
+    match before.program.as_ref().is_some_and(|it| it.has_every_line) {
+        true => {
+            comparison.verdicts(&before.run, &after.run);
+            comparison.figures(&before.run, &after.run);
+        }
+        false => comparison.parts(&before.run, &after.run),
+    }
     if let Some((earlier, later)) = before.program.as_ref().zip(after.program.as_ref()) {
         comparison.novelties(&after.run, later.since(earlier));
     }
@@ -137,6 +146,11 @@ fn unmatched(before: &Profile, after: &Profile, matches: &[(&Part, &Part)]) -> V
 }
 
 fn unconcluded(run: &Profile) -> Option<Finding> {
+    if run.program.as_ref().is_some_and(|it| it.ended_in_warmup) {
+        let message =
+            format!("{} ended within its warm-up, so no wait was counted", run.source.file);
+        return Some(Finding::setup(Cause::Unconcluded, message).remedy("Shorten --warmup."));
+    }
     let open = |part: &&Part| !matches!(part.verdict, Verdict::Pass | Verdict::Fail);
     let part = run.gpus.iter().chain([&run.run]).find(open)?;
     let message = format!("{} was not concluded: {}", run.source.file, part.reason());
@@ -152,7 +166,7 @@ impl Comparison {
 
     /// Adds what is new at a place, though the earlier run had its like elsewhere.
     fn novelties(&mut self, after: &Part, mut new: Vec<Novelty>) {
-        let is_reported = |Novelty { key, failure }: &Novelty| match failure {
+        let is_reported = |Novelty { key, failure, .. }: &Novelty| match failure {
             Some(message) => self.findings.iter().any(|it| it.message == new_failure(message)),
             None => {
                 let is_call = |it: &Change| it.regression && it.name == key.call;
@@ -161,11 +175,20 @@ impl Comparison {
         };
         new.retain(|novelty| !is_reported(novelty));
         let mut findings = Vec::new();
-        for Novelty { key, failure } in new {
+        for Novelty { key, location, failure } in new {
             self.change(after, &key.describe(), ["none".into(), key.kind.clone()], true);
             self.findings.retain(|it| failure.iter().all(|new| it.message != old_failure(new)));
             let message = format!("a new {}: {}", key.kind, key.describe());
-            findings.push(regression(failure.as_deref().map_or(message, new_failure)));
+            let message = failure.as_deref().map_or(message, new_failure);
+            let place = location.as_ref().map(|it| format!("It is at {}.", it.short()));
+            let root = Root { name: Some(key.call), location, ..Root::new(What::Call, 0, None) };
+            let finding = Finding::error(Kind::Regression, message).root(root);
+            findings.push(
+                place
+                    .into_iter()
+                    .fold(finding, Finding::detail)
+                    .remedy("See the later run's report."),
+            );
         }
         self.findings.extend(first_few(findings.into_iter(), "new finding"));
     }

@@ -106,8 +106,9 @@ impl Profile {
         };
         let mut run = Part::new(report.verdict_on_the_rest(), report.findings_on_the_rest());
         let mut program = None;
-        if let Body::Watch { measurements, .. } = &report.body {
-            program = Some(Program::of(measurements, &report.findings));
+        if let Body::Watch { settings, measurements } = &report.body {
+            let ended_in_warmup = settings.warmup_s > Some(report.duration_s);
+            program = Some(Program::of(measurements, &report.findings, ended_in_warmup));
             run.add_program(&measurements.calls, &report.findings);
         }
         let memory_bytes = report.devices.iter().map(|device| device.memory_bytes).collect();

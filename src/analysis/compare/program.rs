@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::analysis::gate::baseline::{Baseline, Standing};
 use crate::analysis::gate::keys::{self, Key, Occurrence, Source};
+use crate::evidence::Frame;
 use crate::report::model::{Finding, Kind, Line, Severity, WatchMeasurements};
 
 /// The warnings that count as a regression.
@@ -12,18 +13,20 @@ const JUDGED: [Kind; 4] = [Kind::HiddenSync, Kind::OutOfMemory, Kind::Recompile,
 pub struct Program {
     findings: Vec<Finding>,
     lines: Vec<Line>,
-    has_every_line: bool,
+    pub has_every_line: bool,
+    pub ended_in_warmup: bool,
     folder: Option<String>,
 }
 
 pub struct Novelty {
     pub key: Key,
+    pub location: Option<Frame>,
     /// The message, if it is an error finding.
     pub failure: Option<String>,
 }
 
 impl Program {
-    pub fn of(seen: &WatchMeasurements, findings: &[Finding]) -> Self {
+    pub fn of(seen: &WatchMeasurements, findings: &[Finding], ended_in_warmup: bool) -> Self {
         let omitted = &seen.omitted_lines;
         Self {
             findings: findings.to_vec(),
@@ -31,6 +34,7 @@ impl Program {
             // A report that has no folder is from before lines were counted.
             has_every_line: seen.folder.is_some()
                 && omitted.lines + omitted.calls_without_line == 0,
+            ended_in_warmup,
             folder: seen.folder.clone(),
         }
     }
@@ -47,14 +51,20 @@ impl Program {
         let standings = baseline.judge(&occurrences);
         let new = occurrences.into_iter().zip(standings);
         let new = new.filter(|(_, standing)| !matches!(standing, Standing::Accepted(_)));
-        let mut new = Vec::from_iter(new.filter_map(|(Occurrence { key, source, .. }, _)| {
-            let Source::Finding(index) = source else {
-                return Some(Novelty { key, failure: None });
-            };
-            let Finding { kind, severity, message, .. } = &self.findings[index];
-            let failure = (*severity == Severity::Error).then(|| message.clone());
-            (failure.is_some() || JUDGED.contains(kind)).then_some(Novelty { key, failure })
-        }));
+        let mut new =
+            Vec::from_iter(new.filter_map(|(Occurrence { key, location, source, .. }, _)| {
+                let location = location.cloned();
+                let Source::Finding(index) = source else {
+                    return Some(Novelty { key, location, failure: None });
+                };
+                let Finding { kind, severity, message, .. } = &self.findings[index];
+                let failure = (*severity == Severity::Error).then(|| message.clone());
+                (failure.is_some() || JUDGED.contains(kind)).then_some(Novelty {
+                    key,
+                    location,
+                    failure,
+                })
+            }));
         new.sort_by(|a, b| a.key.cmp(&b.key));
         let place =
             |Key { kind, file, function, .. }: &Key| [kind, file, function].map(String::clone);

@@ -30,21 +30,38 @@ pub struct Baseline {
 pub struct Entry {
     #[serde(deserialize_with = "kind")]
     kind: String,
-    #[serde(default = "any")]
+    #[serde(default = "any", deserialize_with = "file")]
     file: String,
     #[serde(default = "any")]
     function: String,
     #[serde(default = "any")]
     call: String,
     /// On how many different lines it may occur. Without it, on any number.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "lines", skip_serializing_if = "Option::is_none")]
     lines: Option<NonZeroUsize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Whether `file` is known to be in the checkout, and so is not the end of another path there.
+    #[serde(skip)]
+    is_in_checkout: bool,
 }
 
 fn any() -> String {
     "*".into()
+}
+
+fn file<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(String::deserialize(deserializer)?.trim_start_matches("./").into())
+}
+
+fn lines<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroUsize>, D::Error> {
+    let lines = NonZeroUsize::deserialize(deserializer);
+    lines.map(Some).map_err(|_| Error::custom("`lines` must be a whole number from 1"))
+}
+
+/// Whether a name is one of C++'s operators that have a `*` of their own.
+fn is_starred_operator(function: &str) -> bool {
+    matches!(function.rsplit("::").next(), Some("operator*" | "operator*=" | "operator->*"))
 }
 
 fn kind<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
@@ -88,7 +105,8 @@ impl Entry {
     }
 
     fn is_pattern(&self) -> bool {
-        [&self.file, &self.function, &self.call].iter().any(|text| text.contains(['*', '?']))
+        let texts = [&self.file, &self.function, &self.call];
+        texts.iter().any(|text| text.contains(['*', '?']) && !is_starred_operator(text))
     }
 }
 
@@ -98,8 +116,17 @@ impl Baseline {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            let cause = match error.message() {
+                "invalid type: map, expected a sequence" => "an entry begins with [[accept]]",
+                cause => cause,
+            };
+            format!("line {}: {cause}", before.matches('\n').count() + 1)
         })
+    }
+
+    /// `exists` says whether the checkout has a file.
+    pub fn locate(&mut self, exists: impl Fn(&str) -> bool) {
+        self.entries.iter_mut().for_each(|entry| entry.is_in_checkout = exists(&entry.file));
     }
 
     pub fn render(&self) -> String {
@@ -142,9 +169,11 @@ impl Baseline {
         for (found, it) in found.iter_mut().zip(occurrences).filter(|it| it.0.is_none()) {
             let mut path =
                 Path::new(it.location.and_then(keys::file_of).unwrap_or("")).components();
-            while found.is_none() && path.next().is_some() {
+            while found.is_none() && path.next().is_some() && path.clone().next().is_some() {
                 let key = Key { file: path.as_path().to_string_lossy().into(), ..it.key.clone() };
-                *found = plain.get(&key).copied().or_else(|| by_pattern(&key));
+                let is_same_file =
+                    |&at: &usize| !(it.is_in_checkout && self.entries[at].is_in_checkout);
+                *found = plain.get(&key).copied().or_else(|| by_pattern(&key)).filter(is_same_file);
             }
         }
         found
@@ -167,7 +196,7 @@ impl Baseline {
         }
         entries.extend(lines.into_iter().map(|(Key { kind, file, function, call }, lines)| {
             let lines = NonZeroUsize::new(lines).filter(|_| kind == name_of(Kind::HiddenSync));
-            Entry { kind, file, function, call, lines, reason: None }
+            Entry { kind, file, function, call, lines, reason: None, is_in_checkout: true }
         }));
         entries.sort();
         entries.dedup();

@@ -18,6 +18,7 @@ pub struct Occurrence<'a> {
     pub key: Key,
     pub location: Option<&'a Frame>,
     pub source: Source,
+    pub is_in_checkout: bool,
 }
 
 /// An index into the run's findings, or into its lines.
@@ -64,15 +65,24 @@ pub fn occurrences<'a>(
         !finding.kind.is_inconclusive()
             && (finding.severity != Severity::Info || finding.evidence.contains_key("accepted"))
     };
+    let occurrence = move |kind, location: Option<&'a Frame>, call: &str, source| {
+        let file = location.and_then(file_of).map(Path::new);
+        let is_in_checkout = file.is_some_and(|file| folders.iter().any(|it| file.starts_with(it)));
+        Occurrence {
+            key: Key::new(kind, location, call, folders),
+            location,
+            source,
+            is_in_checkout,
+        }
+    };
     let of_findings = findings.iter().enumerate().filter(|it| has_key(it.1)).map(|(index, it)| {
-        let key = Key::new(it.kind, it.location(), it.call.as_deref().unwrap_or(""), folders);
-        Occurrence { key, location: it.location(), source: Source::Finding(index) }
+        occurrence(it.kind, it.location(), it.call.as_deref().unwrap_or(""), Source::Finding(index))
     });
     let of_lines = lines.iter().enumerate().flat_map(|(index, line)| {
-        line.hidden_calls.iter().map(move |call| {
-            let key = Key::new(Kind::HiddenSync, line.location.as_ref(), call, folders);
-            Occurrence { key, location: line.location.as_ref(), source: Source::Line(index) }
-        })
+        let at = line.location.as_ref();
+        line.hidden_calls
+            .iter()
+            .map(move |call| occurrence(Kind::HiddenSync, at, call, Source::Line(index)))
     });
     of_findings.chain(of_lines).collect()
 }

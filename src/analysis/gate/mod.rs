@@ -6,7 +6,7 @@ pub mod keys;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::lines::{cures, name_test};
+use super::lines::{cures, name_tests};
 use crate::evidence::Frame;
 use crate::report::model::{Cause, Finding, Kind, Line, Root, Severity, What};
 use crate::units;
@@ -95,14 +95,14 @@ impl Rules<'_> {
             let lines = Vec::from_iter(lines.into_iter().map(|index| &run.lines[index]));
             one_more_sync(&lines, baseline.entries[entry].lines())
         });
-        let mut added: Vec<_> = new.chain(grown).take(MOST_NEW).map(name_test).collect();
+        let mut added: Vec<_> = new.chain(grown).take(MOST_NEW).map(name_tests).collect();
         if count > MOST_NEW {
             let more = units::counted((count - MOST_NEW) as u64, "more line");
             let finding =
                 Finding::warning(Kind::HiddenSync, format!("and {more} with a new hidden sync"));
             added.push(finding.remedy("--update-baseline lists them all."));
         }
-        added.extend(unchecked(run.calls_without_line));
+        added.extend(unchecked(run.calls_without_line).into_iter().chain(without_lines(run.lines)));
         added.extend(stale(baseline, &standings).filter(|_| run.is_whole));
         added
     }
@@ -176,6 +176,15 @@ fn unchecked(calls: u64) -> Option<Finding> {
     (calls > 0).then(|| finding.cause(Cause::RecordFull))
 }
 
+fn without_lines(lines: &[Line]) -> Option<Finding> {
+    let mut places = lines.iter().filter(|it| it.hidden).filter_map(|it| it.location.as_ref());
+    let place = places.find(|it| it.is_users() && it.line.is_none())?;
+    let message = format!("{} has no line numbers", keys::file_of(place)?.rsplit('/').next()?);
+    let finding = Finding::new(Severity::Info, Kind::Incomplete, message)
+        .detail("So a further sync in a function that the baseline accepts would not be noticed.");
+    Some(finding.remedy("Build it with -g, and do not strip it."))
+}
+
 fn stale(baseline: &Baseline, standings: &[Standing]) -> Option<Finding> {
     let used = BTreeSet::from_iter(standings.iter().filter_map(|it| it.entry()));
     let unused = baseline.entries.iter().enumerate().filter(|(index, _)| !used.contains(index));
@@ -208,6 +217,47 @@ mod tests {
         assert!(!judged(&[], 0).0);
         let (fails, findings) = judged(&[], 1);
         assert!(fails && findings[0].kind == Kind::Incomplete);
+    }
+
+    fn line_in(function: &str, file: &str) -> Line {
+        let location = Some(Frame::python(function.into(), file.into(), Some(1)));
+        Line { location, hidden: true, hidden_calls: vec!["cuMemFree".into()], ..Line::default() }
+    }
+
+    /// The findings about `later`, against the saved baseline of `first`.
+    fn against(first: &[Line], later: &[Line], exists: bool) -> Vec<(Severity, Kind)> {
+        let folders = &[Path::new("/a")];
+        let written = Baseline::default().updated(&keys::occurrences(&[], first, folders), true);
+        let (mut baseline, mut findings) =
+            (Baseline::parse(&written.render()).unwrap(), Vec::new());
+        baseline.locate(|_| exists);
+        let rules = Rules { fail_on: &[], baseline: Some(&baseline), folders };
+        rules.apply(&mut findings, &Run { lines: later, calls_without_line: 0, is_whole: false });
+        findings.iter().map(|it| (it.severity, it.kind)).collect()
+    }
+
+    const NEW: [(Severity, Kind); 1] = [(Severity::Error, Kind::HiddenSync)];
+
+    #[test]
+    fn the_star_of_an_operator_is_no_pattern() {
+        let both = ["V::operator*", "V::operator[]"].map(|it| line_in(it, "/a/v.cpp"));
+        assert_eq!(against(&both[..1], &both[1..], true), NEW);
+        assert_eq!(against(&both, &both, true), []);
+    }
+
+    #[test]
+    fn a_file_of_the_checkout_does_not_stand_for_its_namesake() {
+        let [own, namesake, old] =
+            ["/a/utils.py", "/a/tests/utils.py", "/old/utils.py"].map(|it| [line_in("load", it)]);
+        assert_eq!(against(&own, &namesake, true), NEW);
+        assert_eq!([against(&own, &namesake, false), against(&own, &old, true)], [[], []]);
+    }
+
+    #[test]
+    fn code_without_lines_gets_a_note() {
+        let mut bare = [line_in("main", "/a/solver")];
+        bare[0].location.as_mut().unwrap().line = None;
+        assert_eq!(against(&bare, &bare, true), [(Severity::Info, Kind::Incomplete)]);
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub struct Search<'a> {
 }
 
 pub struct Trace {
-    /// From the waiting node to the first candidate, or to the cycle and once round it.
+    /// From the waiting node to the first candidate that it is sure to wait for, or to the cycle and once round it.
     pub path: Vec<Step>,
     pub cause: Cause,
 }
@@ -123,12 +123,11 @@ impl<'a> Search<'a> {
         let (anchor, candidates) = options.min_by_key(rank).unwrap_or((victim, vec![victim]));
         let mut path = firm.path_to(anchor);
         let from_anchor = self.graph.reach(anchor, Edge::is_firm);
-        let from_anchor = if from_anchor.contains(candidates[0]) {
-            from_anchor
-        } else {
-            self.graph.reach(anchor, |_| true)
+        let rest = match candidates.iter().find(|&&node| from_anchor.contains(node)) {
+            Some(&candidate) => from_anchor.path_to(candidate),
+            None => self.graph.reach(anchor, |_| true).path_to(candidates[0]),
         };
-        path.extend(from_anchor.path_to(candidates[0]).into_iter().skip(1));
+        path.extend(rest.into_iter().skip(1));
         Trace { path, cause: Cause::Candidates(candidates) }
     }
 
@@ -160,6 +159,14 @@ impl<'a> Search<'a> {
         let mut candidates: Vec<_> = running.iter().copied().filter(can_stall).collect();
         if candidates.is_empty() {
             candidates = if running.is_empty() { vec![anchor] } else { running };
+        }
+        // A transfer in which all its ranks are waiting needs no shared connection to explain it.
+        if candidates.len() > 1 && !self.scene.meetings.all.is_empty() {
+            let firm = self.graph.reach(anchor, Edge::is_firm);
+            let sure: Vec<_> = candidates.iter().copied().filter(|&it| firm.contains(it)).collect();
+            if !sure.is_empty() && sure.iter().all(|&node| self.scene.is_in_full_meeting(node)) {
+                candidates = sure;
+            }
         }
         candidates.sort_by_key(|&node| (self.scene.op(node).map(|(_, op)| op.queued_ns), node));
         candidates

@@ -36,10 +36,13 @@ pub fn is_housekeeping(call: Call, place: &Place) -> bool {
     }
 }
 
-/// Says in which test a finding came about, if it did so under pytest.
-pub fn name_test(mut finding: Finding) -> Finding {
+/// Adds the test in which a finding came about, if it did so under pytest.
+pub fn find_test(finding: &mut Finding) {
     let tests = finding.threads.iter().filter_map(|it| Place::of(&Vec::from_iter(&it.stack)).test);
     finding.tests.extend(tests.take(1));
+}
+
+pub fn name_tests(finding: Finding) -> Finding {
     let names = finding.test_names();
     match names.is_empty() {
         true => finding,

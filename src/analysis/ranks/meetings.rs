@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use crate::analysis::scene::{Node, Part};
 use crate::evidence::{Communicator, Entry, Lane, ProcessState};
 
 /// One rank of a communicator. `process` is an index into the scene's processes.
@@ -96,6 +97,15 @@ pub fn members<'a>(
 pub const MOST_RANKS: u32 = 1 << 20;
 
 impl<'a> Meeting<'a> {
+    /// Whether the node is the operation or the thread with which a process waits in it.
+    pub fn has_waiter(&self, node: Node) -> bool {
+        let start = self.waiters.partition_point(|it| it.0 < node.process);
+        let mut own = self.waiters[start..].iter().take_while(|it| it.0 == node.process);
+        own.any(|(_, it)| {
+            it.op.map(Part::Op) == Some(node.part) || it.tid.map(Part::Thread) == Some(node.part)
+        })
+    }
+
     fn of(
         states: &[&ProcessState],
         members: &BTreeMap<u32, Member>,

@@ -9,7 +9,7 @@ use crate::analysis::ranks::meetings::Meeting;
 use crate::analysis::ranks::{Rank, mismatch, words};
 use crate::analysis::roots;
 use crate::analysis::rules::nccl::is_transfer;
-use crate::analysis::scene::{Node, Part, Scene};
+use crate::analysis::scene::{Node, Scene};
 use crate::evidence::{Ending, Entry, Frame, Lane, ProcessState};
 use crate::report::model::{Cause, Finding, Kind, Root, Severity, What};
 use crate::units;
@@ -34,16 +34,11 @@ pub(super) fn of(group: &Group) -> Option<Verdict> {
 
 /// The meetings that the candidates are in, if all of them are in one.
 fn held_in<'a>(scene: &'a Scene, nodes: &[Node]) -> Vec<&'a Meeting<'a>> {
-    let is_in = |meeting: &Meeting, node: &Node| {
-        let start = meeting.waiters.partition_point(|it| it.0 < node.process);
-        let mut own = meeting.waiters[start..].iter().take_while(|it| it.0 == node.process);
-        own.any(|(_, it)| {
-            it.op.map(Part::Op) == Some(node.part) || it.tid.map(Part::Thread) == Some(node.part)
-        })
-    };
     let all = || scene.meetings.all.iter();
-    let are_all_in = nodes.iter().all(|node| all().any(|meeting| is_in(meeting, node)));
-    all().filter(|meeting| are_all_in && nodes.iter().any(|node| is_in(meeting, node))).collect()
+    let are_all_in = nodes.iter().all(|node| all().any(|meeting| meeting.has_waiter(*node)));
+    all()
+        .filter(|meeting| are_all_in && nodes.iter().any(|node| meeting.has_waiter(*node)))
+        .collect()
 }
 
 /// The rank by which a process is known: the launcher's, or else that in the communicator.

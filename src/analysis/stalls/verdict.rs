@@ -234,8 +234,9 @@ fn on_device(
                 state.stacks.location(stack).map(|it| format!(" at {}", it.short_with_function()));
             format!("{}{}", call.call, site.unwrap_or_default())
         });
+        let is = if connections == 1 { "is" } else { "may be" };
         finding = finding
-            .detail(format!("{held_up} is held up too, since streams share connections to the device (CUDA_DEVICE_MAX_CONNECTIONS={connections})."))
+            .detail(format!("{held_up} {is} held up too, since streams share connections to the device (CUDA_DEVICE_MAX_CONNECTIONS={connections})."))
             .detail("If the kernel waits for that work, it will never end.")
             .evidence("connections", connections);
     }

@@ -205,6 +205,14 @@ fn each_kind_of_mismatch_blames_the_minority() {
 }
 
 #[test]
+fn uneven_batches_are_one_mismatch_and_no_stuck_kernel() {
+    let found = only(replay!("ddp_uneven"), Severity::Error, Kind::CollectiveMismatch);
+    let mut sides = places(&root(&found).candidates);
+    sides.sort();
+    assert_eq!(sides, ["ddp_uneven.py:10", "ddp_uneven.py:8"]);
+}
+
+#[test]
 fn ddp_fsdp_subgroups_pipelines_and_graphs_are_no_finding_about_ranks() {
     assert!(replay!("ranks_healthy").iter().all(|finding| finding.kind == Kind::HiddenSync));
 }

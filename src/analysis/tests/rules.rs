@@ -195,6 +195,8 @@ fn a_callback_waits_for_its_turn_behind_one_that_is_stuck() {
     assert_eq!(job.finding().kind, Kind::Hang);
 
     job.call(1, Call::StreamSynchronize, Some(second));
+    assert_eq!(job.finding().kind, Kind::Hang);
+    job.thread(9).blocker = Some(Blocker::Futex);
     let finding = job.finding();
     assert_eq!((finding.kind, finding.root.unwrap().exact), (Kind::Deadlock, false));
 }

@@ -90,7 +90,9 @@ impl StreamFollower {
         marks: Marks,
     ) -> Work {
         let all = &area.streams;
-        let logs: Vec<_> = all.active().filter_map(|slot| Log::read(all, slot)).collect();
+        let passed = passed_records(all);
+        let read = |slot| Log::read_after(all, slot, passed.get(&slot).copied().unwrap_or(0));
+        let logs: Vec<_> = all.active().filter_map(read).collect();
         let waits =
             logs.iter().flat_map(|log| &log.ops).filter(|it| is_call(&it.1, Call::StreamWaitEvent));
         let awaited: HashSet<_> = waits
@@ -120,6 +122,28 @@ impl StreamFollower {
     }
 }
 
+/// For each stream, the last record of an event for which another stream has finished waiting. All
+/// the work before it has finished, though no mark of its own stream may show that.
+fn passed_records(all: &Streams) -> HashMap<usize, u64> {
+    let mut passed = HashMap::<usize, u64>::new();
+    let is_in_order =
+        |op: &record::Op| !op.flags.has(Flags::FAILED) && !op.flags.has(Flags::OVERLAPPED);
+    // A stream that was forgotten counts as finished, whatever it waited for.
+    for slot in all.active().filter(|_| all.untracked.load(Relaxed) == 0) {
+        let ops = (1..all.reached(slot)).rev().map_while(|position| all.read(slot, position));
+        for wait in ops.filter(|op| is_call(op, Call::StreamWaitEvent) && is_in_order(op)) {
+            let record = OpRef(wait.extra);
+            if let Some(other) = record.slot()
+                && all.read(other, record.position()).as_ref().is_some_and(is_in_order)
+            {
+                let last = passed.entry(other).or_default();
+                *last = record.position().max(*last);
+            }
+        }
+    }
+    passed
+}
+
 fn is_call(op: &record::Op, call: Call) -> bool {
     u32::from(op.call) == call.number()
 }
@@ -135,8 +159,13 @@ pub struct Log {
 
 impl Log {
     pub fn read(all: &Streams, slot: usize) -> Option<Self> {
+        Self::read_after(all, slot, 0)
+    }
+
+    /// `finished` is a position that is known to have finished from other evidence.
+    fn read_after(all: &Streams, slot: usize, finished: u64) -> Option<Self> {
         let (reached, completed, last) =
-            (all.reached(slot), all.completed(slot), all.slots[slot].queued().0);
+            (all.reached(slot), all.completed(slot).max(finished), all.slots[slot].queued().0);
         let positions = (completed + 1).max(last.saturating_sub(RING) + 1)..=last;
         let ops =
             positions.filter_map(|position| Some((position, all.read(slot, position)?))).collect();

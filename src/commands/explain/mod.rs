@@ -25,13 +25,16 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
         if path.is_dir() {
             files.extend(saved::files_in(path, &mut notes));
         } else if dump::is_elf(path).unwrap_or(false) {
+            outputs.spare(path)?;
             dump::add(path, &mut dumps)
                 .with_context(|| format!("cannot explain {}", path.display()))?;
         } else {
             files.push(path.clone());
         }
     }
-    let Reports { parts, carried, signal, count, simulated, notes: more } = Reports::read(&files);
+    let Reports { parts, carried, signal, files, simulated, notes: more } = Reports::read(&files);
+    files.iter().try_for_each(|file| outputs.spare(file))?;
+    let count = files.len();
     notes.unreadable.extend(more.unreadable);
     notes.skipped.extend(more.skipped);
     if count == 0 && dumps.dumps.is_empty() {

@@ -19,7 +19,8 @@ pub struct Reports {
     pub carried: Carried,
     /// The first signal that interrupted a run.
     pub signal: Option<i32>,
-    pub count: usize,
+    /// The file of each report.
+    pub files: Vec<PathBuf>,
     pub simulated: bool,
     pub notes: Notes,
 }
@@ -45,7 +46,7 @@ impl Reports {
         self.parts.extend(other.parts);
         self.carried.join(other.carried);
         self.signal = self.signal.or(other.signal);
-        self.count += other.count;
+        self.files.extend(other.files);
         self.simulated |= other.simulated;
         self.notes.unreadable.extend(other.notes.unreadable);
         self.notes.skipped.extend(other.notes.skipped);
@@ -63,7 +64,7 @@ impl Reports {
                 body => return others.push(body.command()),
             };
             evidence.iter_mut().filter(|_| abridges).for_each(|job| abridge(job));
-            self.count += 1;
+            self.files.push(path.into());
             self.simulated |= report.simulated;
             self.carried.add_report(report.findings, evidence.is_some());
             self.signal = self.signal.or(report.signal);

@@ -1,12 +1,13 @@
 //! The account by line, the baseline's file, and whether the run fails a build.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{env, fs, io};
 
 use anyhow::{Context, anyhow, ensure};
 
-use crate::analysis::gate::baseline::Baseline;
+use crate::analysis::gate::baseline::{Baseline, Entry};
 use crate::analysis::gate::{Rules, Run, keys};
 use crate::analysis::{gaps, lines};
 use crate::cli::gate::GateArgs;
@@ -36,7 +37,7 @@ impl<'a> Gate<'a> {
             read(path, args.update_baseline)
                 .with_context(|| format!("cannot use the baseline {}", path.display()))
         });
-        let baseline = baseline.transpose()?;
+        let mut baseline = baseline.transpose()?;
         let destination = args.baseline.as_deref().filter(|_| args.update_baseline);
         let destination = destination.map(Destination::open).transpose()?;
         let working = env::current_dir().ok();
@@ -44,12 +45,16 @@ impl<'a> Gate<'a> {
             path.and_then(|path| std::path::absolute(path).ok()?.parent()?.canonicalize().ok());
         let repository =
             working.iter().flat_map(|it| it.ancestors()).find(|it| it.join(".git").exists());
+        let repository = repository.map(Path::to_owned);
+        let folders: Vec<_> = working.into_iter().chain(own).collect();
+        let exists = |file: &str| folders.iter().any(|folder| folder.join(file).is_file());
+        baseline.iter_mut().for_each(|baseline| baseline.locate(exists));
         Ok(Self {
             args,
             baseline,
             destination,
-            repository: repository.map(Path::to_owned),
-            folders: working.into_iter().chain(own).collect(),
+            repository,
+            folders,
             started: Instant::now(),
             fails: false,
             updated: None,
@@ -89,10 +94,21 @@ impl<'a> Gate<'a> {
         seen.lines = lines;
     }
 
-    /// Writes the baseline, if that was asked for.
-    pub fn save(&self) -> anyhow::Result<()> {
-        let update = self.destination.as_ref().zip(self.updated.as_ref());
-        update.map_or(Ok(()), |(destination, baseline)| destination.write(&baseline.render()))
+    /// Writes the baseline, if that was asked for, and says what has changed.
+    pub fn save(&self) -> anyhow::Result<Option<String>> {
+        let (Some(destination), Some(old), Some(new)) =
+            (&self.destination, &self.baseline, &self.updated)
+        else {
+            return Ok(None);
+        };
+        destination.write(&new.render())?;
+        let [old, new] =
+            [old, new].map(|it| BTreeSet::from_iter(it.entries.iter().map(Entry::key)));
+        let (added, removed) = (new.difference(&old).count(), old.difference(&new).count());
+        Ok(Some(format!(
+            "Baseline saved: {added} added, {removed} removed, {} in all\n",
+            new.len()
+        )))
     }
 }
 

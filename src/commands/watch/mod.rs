@@ -26,7 +26,7 @@ use crate::launch::libraries;
 use crate::launch::program::{self, Program};
 use crate::launch::relay::{self, Relay};
 use crate::report::model::{Body, Cause, Driver, Finding, Report, Severity, WatchSettings};
-use crate::report::output::{Format, Outputs, write_to_stream};
+use crate::report::output::{Format, Outputs, expand, write_to_stream};
 use crate::report::text::{self, Page};
 use crate::report::{brief, view};
 use crate::units;
@@ -91,6 +91,7 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
     let mut relay = Relay::new(args.dump_signal).context("cannot catch signals")?;
     let mut outputs = args.output.open(global)?;
     outputs.add(args.trace.as_deref(), Format::Trace)?;
+    args.gate.baseline.iter().try_for_each(|baseline| outputs.spare(&expand(baseline)))?;
     let mut command = Command::new(&args.program[0]);
     command.args(&args.program[1..]);
     libraries::configure(&mut command, stamp.simulation.as_ref())?;
@@ -137,6 +138,11 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
         let saved = outputs.save(slice::from_ref(&report)).and(session.gate.save());
         printer.finish();
         session.show(&report);
+        saved
+            .iter()
+            .flatten()
+            .filter(|_| !global.quiet && !args.output.brief)
+            .for_each(|it| print(it));
         let has_error = report.findings.iter().any(|finding| finding.severity == Severity::Error);
         saved.as_ref().err().into_iter().for_each(complain);
         Ok(match ending.status.filter(|_| !ending.killed_on_hang) {

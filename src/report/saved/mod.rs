@@ -114,7 +114,7 @@ fn reports(
     match (suspect, first_stray) {
         // It comes first, since the pieces of such a report give errors of their own.
         (Some(Stray { line, excerpt }), _) => notes.unreadable.insert(0, format!(
-            "it may hold a report that is not plain JSON; remove what stands before the {{ and keep to one encoding; line {line} is: {excerpt}"
+            "it may hold a report that is not plain JSON; save it with -o, with nothing before its {{ and in one encoding; line {line} is: {excerpt}"
         )),
         (None, Some(Stray { line, excerpt })) if documents == 0 => {
             bail!("it holds no JSON report, as --json and -o write them; line {line} is: {excerpt}")
@@ -188,6 +188,11 @@ fn may_hold_a_report(path: &Path) -> bool {
         // What cannot be opened is still named as skipped.
         let _ = open(path).map(|input| input.take(GLANCE).read_to_end(&mut start));
     }
+    let start = String::from_utf8_lossy(&start);
+    // The tables of a run often lie beside its JSON, under the same name.
+    let has_json = || EXTENSIONS.iter().any(|end| path.with_extension(end).is_file());
+    let mut verdicts = start.split("Verdict: ").skip(1);
     name.split('.').skip(1).any(|part| EXTENSIONS.contains(&part))
-        || String::from_utf8_lossy(&start).contains("\"schema_version\"")
+        || start.contains("\"schema_version\"")
+        || (verdicts.any(|it| !it.starts_with("PASS")) && !has_json())
 }

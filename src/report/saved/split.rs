@@ -164,7 +164,8 @@ impl Splitter {
             let text = String::from_utf8_lossy(text);
             let is_suspect = [excerpt.as_str(), &text]
                 .iter()
-                .any(|text| SIGNS_OF_A_REPORT.iter().any(|sign| text.contains(sign)));
+                .any(|text| SIGNS_OF_A_REPORT.iter().any(|sign| text.contains(sign)))
+                || (text.trim_start().starts_with('"') && text.contains("\": "));
             self.leftovers.suspect =
                 is_suspect.then(|| Stray { line: self.line, excerpt: excerpt.clone() });
         }

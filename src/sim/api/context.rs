@@ -160,7 +160,7 @@ extern "C" fn cuCtxPushCurrent_v2(id: Id) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxPopCurrent_v2(out: Out<Id>) -> Code {
     call(|_| {
-        let id = CURRENT.with_borrow_mut(Vec::pop).ok_or(Code::INVALID_CONTEXT)?;
+        let id = CURRENT.with_borrow_mut(|stack| stack.pop()).ok_or(Code::INVALID_CONTEXT)?;
         out.map_or(Ok(()), |out| put(Some(out), id))
     })
 }

@@ -32,6 +32,8 @@ fn each_pass_has_its_own_line_and_a_hook_has_the_hooks() {
     let expected = [("in a hook", 3), ("first", 3), ("second", 6)];
     let expected = expected.map(|(mark, count)| (marked_line(BACKWARD, mark), count));
     assert_eq!(counts("passes"), (expected.to_vec(), 0));
+    let line = marked_line(BACKWARD, "on a worker that began in Python");
+    assert_eq!(counts("starts_in_python"), (vec![(line, 1)], 0));
 }
 
 #[test]
@@ -44,7 +46,7 @@ fn a_kernel_of_a_pass_that_has_returned_is_at_that_pass() {
 
 #[test]
 fn no_line_is_given_where_it_could_be_wrong() {
-    assert_eq!(counts("other_thread"), (vec![], 1));
+    assert_eq!(counts("other_thread"), (vec![], 2));
     assert_eq!(counts("native_caller"), (vec![], 1));
     assert_eq!(counts("two_callers"), (vec![(marked_line(BACKWARD, "alone again"), 2)], 1));
 }

@@ -174,6 +174,8 @@ fn a_bad_baseline_is_refused_before_the_program_starts() {
         (b"[[accept]]\nkind = 'setup'", "line 2", "can be accepted"),
         (b"\n\n\n[[accept]]\nfile = 'a'", "line 4", "missing field `kind`"),
         (b"[[accept]]\nkind = 'hang", "line 2", "string"),
+        (b"[accept]\nkind = 'hang'", "line 1", "begins with [[accept]]"),
+        (b"[[accept]]\nkind = 'hang'\nlines = 0", "line 3", "whole number from 1"),
         (b"\n# \xff", "line 2", "not UTF-8"),
     ] {
         scratch.write("known.toml", text);
@@ -214,8 +216,54 @@ fn compare_tells_a_new_sync_or_error_from_a_known_one_of_the_same_call() {
     let report = scratch.run("compare 0.json 2.json --json").expect(1).json();
     let expected = format!("a new hidden-sync: cuStreamSynchronize in test_clean ({FILE})");
     assert_eq!(only_error(&report)["message"], expected);
+    assert_eq!(only_error(&report)["root"]["location"]["line"], 12);
     let text = scratch.run("compare 0.json 3.json").expect(1).stdout;
     assert!(text.contains("a new failure: cuMemFreeHost"), "{text}");
+}
+
+#[test]
+fn compare_goes_by_no_time_and_passes_no_run_that_was_all_warm_up() {
+    let scratch = Scratch::new();
+    let slow = SUITE.replace("    arrays.item()", "    arrays.work(0.3), arrays.item()");
+    scratch.write(FILE, slow);
+    for (name, options) in [("short", "--threshold 20s"), ("long", ""), ("warm", "--warmup 1h")] {
+        scratch.with_arrays(options, &[FILE]).expect(0);
+        scratch.save(name, &scratch.report());
+    }
+    assert!(!of_kind(&scratch.run("report --json long").json(), "hidden-sync").is_empty());
+    scratch.run("compare short long").expect(0);
+    assert!(scratch.run("compare short warm").expect(3).stdout.contains("within its warm-up"));
+}
+
+#[test]
+fn a_finding_names_each_test_that_came_to_it() {
+    let source = SUITE.replace("    arrays.nonzero()", "    arrays.free_twice()");
+    let report =
+        Scratch::new().gated(&source.replace("# clean", "helper()"), "--update-baseline", 0);
+    let in_helper = |it: &&Value| it["root"]["location"]["function"] == "helper";
+    let finding = of_kind(&report, "invalid-free").into_iter().find(in_helper).unwrap();
+    let tests = Vec::from_iter(list(&finding["tests"]).iter().map(|it| &it["function"]));
+    assert_eq!(tests, ["test_clean", "test_known"]);
+}
+
+#[test]
+fn no_output_replaces_an_input() {
+    let scratch = checkout();
+    scratch.gated(SUITE, "", 0);
+    let before = ["known.toml", "report.json"].map(|name| scratch.read(name));
+    scratch.write("other.json", &before[1]);
+    for (command, status) in [
+        ("watch --baseline known.toml --sarif ./known.toml true", 125),
+        ("compare other.json report.json -o report.json", 2),
+        ("explain report.json -o report.json", 2),
+        ("report report.json --html report.json", 2),
+        ("report report.json --nth 1 -o report.json", 2),
+    ] {
+        let refusal = scratch.run(command).expect(status).stderr;
+        assert!(refusal.contains("would replace the input"), "{refusal}");
+    }
+    assert_eq!(["known.toml", "report.json"].map(|name| scratch.read(name)), before);
+    scratch.run("report report.json -o report.json").expect(0);
 }
 
 #[test]

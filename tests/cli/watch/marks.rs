@@ -80,3 +80,26 @@ fn a_device_error_is_blamed_on_the_launch_and_not_on_the_call_that_got_it() {
     program.expect_at(&finding["chain"][0], "gets the error");
     assert!(!finding["remedy"].as_str().unwrap().contains("CUDA_LAUNCH_BLOCKING"));
 }
+
+#[test]
+fn work_before_an_event_has_finished_once_another_stream_is_past_its_wait() {
+    let program = Native::new(SOURCE);
+    let report = program.run(KILL, "handed_over", 124);
+    program.expect_exact_root(only_error(&report), "kernel", "takes over");
+    let work = &report["measurements"]["evidence"]["snapshots"][0]["processes"][0]["work"];
+    let ops = list(&work["streams"]).iter().flat_map(|stream| list(&stream["ops"]));
+    assert_eq!(ops.filter(|op| op["call"] == "cuLaunchKernel").count(), 1, "{work:#}");
+}
+
+#[test]
+fn a_mark_that_fails_after_a_fault_is_no_lack_of_marks() {
+    let report = Native::new(SOURCE).run("", "launches_after_fault", 0);
+    let incidents = &report["measurements"]["evidence"]["processes"][0]["incidents"];
+    let work = list(incidents).iter().find_map(|it| it["facts"].get("device-fault")).unwrap();
+    assert!(work["marks"] == "auto" && work["has_unmarked"] != true, "{work:#}");
+}
+
+#[test]
+fn the_simulated_driver_can_be_called_from_an_exit_handler() {
+    assert_eq!(count_of(&Native::new(SOURCE).run("", "frees_at_exit", 0), "cuMemFree"), 1);
+}
