@@ -176,6 +176,10 @@ impl Call {
         matches!(self.transfer(), Some(Transfer { peer: None, .. }))
     }
 
+    pub const fn writes_value(self) -> bool {
+        matches!(self, Self::StreamWriteValue32 | Self::StreamWriteValue64)
+    }
+
     pub const fn records_event(self) -> bool {
         matches!(self, Self::EventRecord | Self::EventRecordWithFlags)
     }

@@ -14,6 +14,8 @@ use crate::units;
 /// A sentence names this many groups, and this many runs of ranks or process ids in each.
 const MOST_GROUPS: usize = 8;
 const MOST_RUNS: usize = 8;
+/// Of so few groups, those that run none of the program's own code are named too.
+const FEW_GROUPS: usize = 4;
 /// The names of decorators, which say nothing of the function that was called.
 const WRAPPERS: [&str; 7] =
     ["wrapper", "wrapped", "wrap", "inner", "decorate_context", "_wrapped_call_impl", "_call_impl"];
@@ -65,8 +67,8 @@ pub fn among<'a>(states: impl Iterator<Item = &'a ProcessState>) -> Vec<Group<'a
 pub fn chief<'a, 'b>(groups: &'b [Group<'a>]) -> Vec<&'b Group<'a>> {
     let is_notable = |group: &&Group| group.members[0].rank.is_some() || group.is_telling();
     let mut chief: Vec<_> = groups.iter().filter(is_notable).collect();
-    if chief.is_empty() {
-        chief.extend(groups);
+    if chief.is_empty() || (groups.len() <= FEW_GROUPS && groups[0].members[0].rank.is_none()) {
+        chief = groups.iter().collect();
     }
     let ranked = chief.iter().filter(|group| group.members[0].rank.is_some()).count();
     if ranked > MOST_GROUPS {
@@ -108,7 +110,14 @@ impl<'a> Group<'a> {
             (None, 1) => "process",
             (None, _) => "processes",
         };
-        format!("{noun} {}", list(&ids))
+        // With no line to go by, the program's name says what it is.
+        let program =
+            self.members[0].command.split(' ').next().and_then(|it| it.rsplit('/').next());
+        let program =
+            program.filter(|it| !it.is_empty() && !self.location().is_some_and(Frame::is_telling));
+        let program =
+            program.filter(|_| self.members[0].rank.is_none()).map(|it| format!(" ({it})"));
+        format!("{noun} {}{}", list(&ids), program.unwrap_or_default())
     }
 
     pub fn text(&self) -> String {

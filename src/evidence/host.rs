@@ -26,6 +26,9 @@ pub struct Lock {
     pub kind: LockKind,
     pub address: u64,
     pub owner: Owner,
+    /// Whether other processes can lock and unlock it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

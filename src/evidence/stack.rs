@@ -114,7 +114,10 @@ impl Stacks {
 
     /// The frame to lead with: the program's own, or failing that the nearest to it.
     pub fn location(&self, id: Option<StackId>) -> Option<&Frame> {
-        self.frames(id).min_by_key(|frame| frame.remoteness())
+        // A forked worker still has its parent's frames, of calls that have long returned there.
+        self.frames(id)
+            .take_while(|frame| !frame.starts_worker())
+            .min_by_key(|frame| frame.remoteness())
     }
 }
 
@@ -184,6 +187,11 @@ impl Frame {
         let is_known = self.line.is_some();
         let module = self.module.clone().filter(|_| !is_known);
         Self { address: self.address.filter(|_| !is_known), module, ..self.clone() }
+    }
+
+    fn starts_worker(&self) -> bool {
+        self.function.as_deref().is_some_and(|it| it.rsplit('.').next() == Some("_bootstrap"))
+            && self.file.as_deref().is_some_and(|it| it.ends_with("/multiprocessing/process.py"))
     }
 
     pub fn takes_gil(&self) -> bool {

@@ -68,6 +68,9 @@ pub struct Stream {
     pub is_busy: bool,
     /// For how long it has shown no progress.
     pub stalled: Duration,
+    /// For how long it may show none, if the work up to its next mark goes at its recent pace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expected: Duration,
     /// Whether its oldest unfinished operations have been forgotten.
     #[serde(skip_serializing_if = "is_default")]
     pub has_forgotten: bool,
@@ -152,6 +155,11 @@ impl Work {
 }
 
 impl Stream {
+    /// By how much its next sign of progress is late.
+    pub fn lateness(&self) -> Duration {
+        self.stalled.saturating_sub(self.expected)
+    }
+
     /// The last listed operation at or before a position.
     pub fn up_to(&self, position: u64) -> Option<&Op> {
         self.ops[..self.ops.partition_point(|op| op.position <= position)].last()

@@ -206,7 +206,7 @@ impl Threads {
                     None if is_shared => self.owner_elsewhere(owner),
                     None => Some(self.lost_owner(owner)),
                 };
-                owner.map(|owner| Blocker::Lock(Lock { kind, address, owner }))
+                owner.map(|owner| Blocker::Lock(Lock { kind, address, owner, is_shared }))
             }
         };
         known.or(Some(Blocker::Futex))

@@ -181,6 +181,7 @@ impl<'a> Unwinder<'a> {
                 Ok(None) => stack.is_whole = step(&mut with_fp(before, UNKNOWN_FP)) == Ok(None),
                 #[cfg(target_arch = "x86_64")]
                 Err(_) if before.bp() == UNKNOWN_FP => {
+                    self.forget_rules();
                     if let Some(rest) = self.walk_without_fp(copy, frame, before) {
                         stack.frames.extend(rest.frames.into_iter().skip(1));
                         stack.is_whole = true;
@@ -189,7 +190,16 @@ impl<'a> Unwinder<'a> {
                 Err(_) => {}
             }
         }
+        if !stack.is_whole {
+            self.forget_rules();
+        }
         stack
+    }
+
+    /// Where a frame's own rule fails for want of the right registers, framehop keeps a guess in
+    /// its place, which would then fail with the right ones too.
+    fn forget_rules(&mut self) {
+        self.cache = CacheNative::new();
     }
 
     /// Goes on from a frame that needs the frame pointer, which no frame within it has saved. The

@@ -34,6 +34,7 @@ pub fn run(passage: &mut Passage) {
         Role::Copy | Role::CopyAsync => copies::describe(passage, &mut plan),
         Role::Callback => (op.object, op.extra) = (arguments[1], arguments[2]),
         _ if call.records_event() => op.object = arguments[0],
+        _ if call.writes_value() => op.object = arguments[1],
         _ if call == Call::StreamWaitEvent => {
             (op.object, op.extra) = (arguments[1], all.events.get(arguments[1]).unwrap_or(0));
         }

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-from driver import Gpu, check, cuda
+from driver import Gpu, HostFunction, check, cuda
 
 libc = ctypes.CDLL(None)
 mutex = ctypes.create_string_buffer(64)
@@ -121,6 +121,34 @@ def failures_then_kernel():
     await_file("release")
     cuda.cuMemFree_v2(ctypes.c_void_p(0x1230))
     long_kernel()
+
+
+def full_pipe():
+    subprocess.Popen(["seq", "1000000"], stdout=subprocess.PIPE).wait()
+
+
+def idle_worker():
+    with multiprocessing.get_context("fork").Pool(1):
+        signal.pause()
+
+
+def sleeps_on_kernel():
+    cuda.cuLaunchKernel(*gpu.launch(1000))  # runs on
+    signal.pause()
+
+
+def callback_wants_mutex():
+    libc.pthread_mutex_lock(mutex)
+    callback = HostFunction(lambda _: libc.pthread_mutex_lock(mutex))
+    check(cuda.cuLaunchHostFunc(gpu.stream, callback, None))
+    cuda.cuStreamSynchronize(gpu.stream)  # holds the mutex
+
+
+def callback_unlocks():
+    gpu.work(1000)
+    libc.pthread_mutex_lock(mutex)
+    check(cuda.cuLaunchHostFunc(gpu.stream, libc.pthread_mutex_unlock, mutex))
+    libc.pthread_mutex_lock(mutex)  # awaits the callback
 
 
 def unreadable():

@@ -64,7 +64,7 @@ void join() {
     other.join();  // joins
 }
 
-void child(int protocol, int robustness) {
+pthread_mutex_t* shared_and_locked(int protocol, int robustness) {
     auto* shared = static_cast<pthread_mutex_t*>(
         mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     pthread_mutexattr_t kind;
@@ -74,6 +74,11 @@ void child(int protocol, int robustness) {
     pthread_mutexattr_setrobust(&kind, robustness);
     pthread_mutex_init(shared, &kind);
     pthread_mutex_lock(shared);
+    return shared;
+}
+
+void child(int protocol, int robustness) {
+    auto* shared = shared_and_locked(protocol, robustness);
     if (fork() == 0) pthread_mutex_lock(shared);  // the child
     wait(nullptr);                                // the parent
 }
@@ -94,6 +99,12 @@ void handed_over() {
     std::thread other([] { await_release(), accounts.unlock(); });
     accounts.lock();
     other.join();
+}
+
+void unlocked_by_child() {
+    auto* shared = shared_and_locked(PTHREAD_PRIO_NONE, PTHREAD_MUTEX_STALLED);
+    if (fork() == 0) await_release(), pthread_mutex_unlock(shared), _exit(0);
+    pthread_mutex_lock(shared);
 }
 
 // Each holds one lock, and tries for the other only for a while.
@@ -170,6 +181,7 @@ int main(int, char** arguments) {
         {"relock", relock},
         {"abandoned", abandoned},
         {"handed_over", handed_over},
+        {"unlocked_by_child", unlocked_by_child},
         {"timed", timed},
         {"contention", contention},
         {"timed_calls", timed_calls},

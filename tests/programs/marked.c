@@ -54,6 +54,22 @@ static void moving(void) {
     CHECK(cuStreamSynchronize(stream));
 }
 
+// The later marks are further apart than the timeout, though each kernel is short.
+static void burst(void) {
+    for (int i = 0; i < 130; i++) LAUNCH(stamp, stream, 40);
+    CHECK(cuStreamSynchronize(stream));
+}
+
+static void write_behind(void) {
+    void *flag, *other;
+    CHECK(cuMemAllocHost_v2(&flag, 4) || cuStreamCreate(&other, NON_BLOCKING));
+    memset(flag, 0, 4);
+    LAUNCH(stamp, other, FOREVER_MS);  // holds the write
+    CHECK(cuStreamWaitValue32_v2(stream, flag, 1, 0));
+    CHECK(cuStreamWriteValue32_v2(other, flag, 1, 0));
+    cuStreamSynchronize(stream);
+}
+
 // The stream is held until all three are queued, so that only the wait can get the error.
 static void faults(void) {
     void* flag;
@@ -100,6 +116,8 @@ int main(int count, char** words) {
     SCENE(value);
     SCENE(moving);
     SCENE(faults);
+    SCENE(burst);
+    SCENE(write_behind);
     SCENE(frees_at_exit);
     SCENE(handed_over);
     SCENE(launches_after_fault);

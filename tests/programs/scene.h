@@ -12,6 +12,7 @@ int cuStreamCreate(void** stream, unsigned flags);
 int cuStreamQuery(void* stream);
 int cuStreamSynchronize(void* stream);
 int cuStreamWaitValue32_v2(void* stream, void* address, unsigned value, unsigned flags);
+int cuStreamWriteValue32_v2(void* stream, void* address, unsigned value, unsigned flags);
 int cuStreamBeginCapture_v2(void* stream, int mode);
 int cuStreamEndCapture(void* stream, void** graph);
 int cuGraphInstantiateWithFlags(void** ready, void* graph, uint64_t flags);

@@ -116,9 +116,9 @@ impl<'a> Search<'a> {
             .filter(is_frontier)
             .map(|node| (node, self.candidates(node)));
         let rank = |(_, candidates): &(Node, Vec<Node>)| {
-            let stalled = candidates.iter().filter_map(|&node| self.stalled(node)).min();
-            let is_moving = stalled.is_some_and(|time| !self.scene.is_overdue(time));
-            (is_moving, candidates.len(), std::cmp::Reverse(stalled), candidates.clone())
+            let lateness = candidates.iter().filter_map(|&node| self.lateness(node)).min();
+            let is_moving = lateness.is_some_and(|time| !self.scene.is_overdue(time));
+            (is_moving, candidates.len(), std::cmp::Reverse(lateness), candidates.clone())
         };
         let (anchor, candidates) = options.min_by_key(rank).unwrap_or((victim, vec![victim]));
         let mut path = firm.path_to(anchor);
@@ -183,9 +183,9 @@ impl<'a> Search<'a> {
             && !self.scene.processes[node.process].is_being_queued(id)
     }
 
-    /// For how long an operation's stream, or a callback, has shown no progress.
-    pub fn stalled(&self, node: Node) -> Option<Duration> {
+    /// By how much the progress of an operation's stream is late, or for how long a callback has run.
+    pub fn lateness(&self, node: Node) -> Option<Duration> {
         let callback = || Some(self.scene.thread(node)?.callback.as_ref()?.time);
-        self.scene.op(node).map(|(stream, _)| stream.stalled).or_else(callback)
+        self.scene.op(node).map(|(stream, _)| stream.lateness()).or_else(callback)
     }
 }

@@ -1,9 +1,10 @@
 //! Host callbacks. One thread of the driver runs them all, one at a time.
 
+use super::locks;
 use crate::abi::Role;
 use crate::analysis::graph::{Certainty, Edge, Graph, Rule};
 use crate::analysis::scene::{Scene, Subject};
-use crate::evidence::Thread;
+use crate::evidence::{Access, Thread};
 
 /// Parts of the names of the functions in which a thread waits for another.
 const LOCKING: [&str; 6] =
@@ -36,7 +37,7 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
 }
 
 /// A callback that sleeps on a lock with no owner to show, while a thread waits for it, is most
-/// likely waiting for that thread.
+/// likely waiting for that thread, unless another is free to wake it.
 pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
     for subject in &scene.processes {
         let is_long =
@@ -45,6 +46,11 @@ pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
         let mut long: Vec<_> =
             long.filter(|it| may_await_lock(subject, it)).map(|it| it.tid).collect();
         long.sort_unstable();
+        let is_free =
+            |it: &Thread| it.call.is_none() && it.callback.is_none() && locks::is_free(subject, it);
+        if subject.state.threads.iter().any(is_free) {
+            continue;
+        }
         for runner in long.into_iter().map(|tid| subject.thread_node(tid)) {
             let mut waiters = subject.calls.iter().map(|call| subject.thread_node(call.tid));
             if graph.firm_edges(runner).next().is_none()
@@ -52,6 +58,24 @@ pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
                     .find(|&it| it != runner && graph.reach(it, Edge::is_firm).contains(runner))
             {
                 graph.add(runner, waiter, Rule::LongCallback, Certainty::Inferred);
+            }
+        }
+    }
+}
+
+/// Stacks do not show which stream a call waits for. It is most likely that of a callback which is
+/// waiting for the same thread.
+pub fn draw_unknown_streams(subject: &Subject, graph: &mut Graph) {
+    let is_unrecorded = subject.state.access() == Some(Access::Stacks);
+    let runners = subject.state.threads.iter().filter(|it| is_unrecorded && it.callback.is_some());
+    for runner in runners.map(|thread| subject.thread_node(thread.tid)) {
+        let awaited = graph.reach(runner, Edge::is_firm);
+        for waiter in subject.calls.iter().map(|call| subject.thread_node(call.tid)) {
+            if waiter != runner
+                && awaited.contains(waiter)
+                && graph.firm_edges(waiter).next().is_none()
+            {
+                graph.add(waiter, runner, Rule::LongCallback, Certainty::Inferred);
             }
         }
     }

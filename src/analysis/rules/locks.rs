@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use crate::abi::Role;
 use crate::analysis::graph::{Certainty, Graph, Rule};
 use crate::analysis::scene::{Node, Part, Scene, Subject};
 use crate::evidence::{Blocker, Lock, LockKind, Owner, Thread};
@@ -31,9 +32,18 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
             state.parent.into_iter().for_each(|parent| children.add((parent, child), subject));
         }
     }
+    // A callback that has yet to run may do it too.
+    let can_unlock = |subject: &Subject| {
+        subject.state.threads.iter().any(|thread| is_free(subject, thread))
+            || (subject.ops().any(|(_, op)| op.call.role() == Role::Callback)
+                && subject.state.threads.iter().all(|thread| thread.callback.is_none()))
+    };
+    let any_can_unlock = scene.processes.iter().any(can_unlock);
     for subject in &scene.processes {
         let (pid, threads) = (subject.state.pid, &subject.state.threads);
-        let has_free_thread = threads.iter().any(|thread| is_free(subject, thread));
+        let own_can_unlock = can_unlock(subject);
+        let may_be_unlocked =
+            |lock: Lock| if lock.is_shared { any_can_unlock } else { own_can_unlock };
         for thread in threads.iter().filter(|thread| !thread.has_moved()) {
             let waiter = subject.thread_node(thread.tid);
             match thread.blocker {
@@ -48,7 +58,7 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
                     }
                 }
                 Some(Blocker::Lock(lock))
-                    if !(has_free_thread && may_be_handed_over(pid, thread, lock)) =>
+                    if !(may_be_unlocked(lock) && may_be_handed_over(pid, thread, lock)) =>
                 {
                     let owner = match lock.owner {
                         Owner::Thread { pid: own, tid } if own == pid => {
@@ -100,7 +110,7 @@ fn may_be_handed_over(pid: u32, waiter: &Thread, lock: Lock) -> bool {
 }
 
 /// Whether a thread runs the program's own code, and needs no other thread in order to go on.
-fn is_free(subject: &Subject, thread: &Thread) -> bool {
+pub fn is_free(subject: &Subject, thread: &Thread) -> bool {
     let place = subject.state.stacks.location(thread.stack);
     let sleeps = thread.blocker.is_some_and(|it| !matches!(it, Blocker::Gil | Blocker::Child(_)));
     let may_be_own = place.map_or(thread.stack_gap.is_some(), |it| it.is_users());

@@ -46,7 +46,8 @@ pub fn draw(scene: &Scene) -> Graph {
     }
     locks::draw(scene, &mut graph);
     nccl::draw(scene, &mut graph);
-    // It comes last, since it is only for callbacks that nothing else explains.
+    // These come last, since they are only for waits that nothing else explains.
+    scene.processes.iter().for_each(|it| callbacks::draw_unknown_streams(it, &mut graph));
     callbacks::draw_long_callbacks(scene, &mut graph);
     graph
 }

@@ -172,7 +172,10 @@ fn hop(
             };
             format!("{waits} {lock}{fate}")
         }
-        Rule::Join | Rule::Child => format!("{waits} the end of {}{}", thread(), and_doing()),
+        Rule::Join => format!("{waits} the end of {}{}", thread(), and_doing()),
+        Rule::Child => {
+            format!("{waits} the end of its child, and so of {}{}", thread(), and_doing())
+        }
         Rule::Collective => {
             let lead = if scene.op(from).is_some() { "which is running" } else { waits };
             format!("{lead} {}", super::ranks::name(scene, scene.meeting(to)?))

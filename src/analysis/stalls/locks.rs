@@ -7,7 +7,7 @@ use super::{Explained, State, chain};
 use crate::analysis::draft::Draft;
 use crate::analysis::graph::{self, Search, Trace};
 use crate::analysis::scene::{Node, Part, Scene};
-use crate::analysis::{roots, rules, threads};
+use crate::analysis::{places, roots, rules, threads};
 use crate::evidence::{Blocker, Limits, Owner, Snapshot, Standstill, Times};
 use crate::report::model::{Cause, Finding, Kind, Root, process_name};
 use crate::units;
@@ -100,8 +100,7 @@ pub fn abandoned(scene: &Scene, trace: &Trace) -> Option<Verdict> {
     let (lock, state) = (scene.lock(node)?, scene.state(node));
     let site = roots::of_node(scene, waiter).location;
     let (noun, process) = (roots::lock_noun(lock.kind), process_name(state.pid, state.rank));
-    let at = site.iter().filter(|it| it.is_telling()).map(|it| format!(" at {}", it.short()));
-    let at: String = at.collect();
+    let at = places::at(site.as_ref());
     let (finding, owner) = match lock.owner {
         Owner::BeforeFork(tid) => (
             Finding::error(Kind::Deadlock, format!("{process} waits{at} for a {noun} that was left locked by a fork"))

@@ -82,7 +82,7 @@ pub fn explain_all<'a>(
     let mut all: Vec<_> = stalled.into_iter().flat_map(stalls).collect();
     for (snapshot, standstill) in idle.into_iter().filter_map(|it| Some((it, it.standstill?))) {
         if standstill.has_ended {
-            all.extend(standstill::explain(snapshot, standstill));
+            all.extend(standstill::explain(snapshot, standstill, limits));
             continue;
         }
         all.extend(locks::deadlocks(snapshot, standstill, limits, &deadlocked(&all)));
@@ -92,7 +92,7 @@ pub fn explain_all<'a>(
                 && (!standstill.is_overdue() || it.draft.finding.severity == Severity::Error)
         };
         if !all.iter().any(says_more) {
-            all.extend(standstill::explain(snapshot, standstill));
+            all.extend(standstill::explain(snapshot, standstill, limits));
         }
     }
     all

@@ -266,7 +266,7 @@ fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Verdict> {
     let is_stuck = |&node: &Node| {
         scene
             .op(node)
-            .is_none_or(|(stream, op)| is_transfer(op) && scene.is_overdue(stream.stalled))
+            .is_none_or(|(stream, op)| is_transfer(op) && scene.is_overdue(stream.lateness()))
     };
     let has_gap = |it: &&&Meeting| !it.unseen.is_empty() || !it.stale.is_empty();
     let meeting = *meetings.iter().find(has_gap).or(meetings.first())?;

@@ -6,9 +6,11 @@ use serde_json::json;
 
 use super::{Explained, State};
 use crate::analysis::draft::Draft;
+use crate::analysis::graph::{self, Search};
 use crate::analysis::places::{self, Group};
-use crate::analysis::threads;
-use crate::evidence::{Snapshot, Standstill, Times};
+use crate::analysis::scene::Scene;
+use crate::analysis::{roots, rules, threads};
+use crate::evidence::{Limits, Snapshot, Standstill, Stream, Times};
 use crate::report::model::{Cause, Finding, Kind, Root, Severity, What};
 use crate::units;
 
@@ -56,7 +58,24 @@ fn root(group: &Group) -> Root {
     }
 }
 
-pub fn explain(snapshot: &Snapshot, standstill: Standstill) -> Option<Explained> {
+/// Work that is still on the GPU, for which the job may be waiting outside the driver.
+fn unfinished_work(snapshot: &Snapshot, limits: Limits) -> Option<String> {
+    let is_held = |stream: &&Stream| stream.is_busy && stream.lateness() >= limits.hang / 2;
+    snapshot.processes.iter().flat_map(|state| &state.work.streams).find(is_held)?;
+    let scene = Scene::of(&snapshot.processes, limits);
+    let graph = rules::draw(&scene);
+    let search = Search::new(&scene, &graph);
+    let last = scene.processes.iter().find_map(|subject| {
+        let stream = subject.streams().find(is_held)?;
+        Some(subject.op_node(stream, stream.ops.last()?))
+    })?;
+    let graph::Cause::Candidates(nodes) = search.trace(last).cause else { return None };
+    let root = roots::of_candidates(&scene, &nodes);
+    let (subject, at) = (roots::subject(&root), places::at(root.location.as_ref()));
+    root.what.is_on_device().then(|| format!("The GPU has not finished {subject}{at}."))
+}
+
+pub fn explain(snapshot: &Snapshot, standstill: Standstill, limits: Limits) -> Option<Explained> {
     // A job that waits in the driver is not idle, and its wait has a timeout of its own.
     let mut threads = snapshot.processes.iter().flat_map(|state| &state.threads);
     let waits = threads.any(|it| it.call.is_some() && !it.is_polling && !it.has_moved());
@@ -67,6 +86,7 @@ pub fn explain(snapshot: &Snapshot, standstill: Standstill) -> Option<Explained>
     let message = format!("the job has given the GPU no work for {time}");
     let mut draft = finding(snapshot, message, standstill.time)?;
     let mut finding = draft.finding.cause(Cause::Idle).evidence("ended", standstill.has_ended);
+    finding = unfinished_work(snapshot, limits).into_iter().fold(finding, Finding::detail);
     let state = match (standstill.is_overdue(), standstill.has_ended) {
         (false, _) => State::Harmless,
         (true, false) => State::Stuck,

@@ -1,5 +1,7 @@
 //! What a cause is: a deadlock, a hang, or only a long wait.
 
+use std::time::Duration;
+
 use super::{Group, RAISE_TIMEOUT, State, locks};
 use crate::abi::Role;
 use crate::analysis::advice::{self, Reason};
@@ -90,7 +92,10 @@ pub fn deadlock(scene: &Scene, path: &[Step]) -> Verdict {
                 .cause(Cause::InterpreterLock)
         }
         _ => Finding::error(Kind::Deadlock, format!("threads wait for each other in a cycle{}", at(site.as_ref())))
-            .remedy("Take the locks in the same order everywhere, and hold none while waiting for another thread.")
+            .remedy(match has_rule(Rule::Lock) || has_rule(Rule::DriverLock) {
+                true => "Take the locks in the same order everywhere, and hold none while waiting for another thread.",
+                false => "Let no thread join one that waits for it.",
+            })
             .cause(Cause::Lock),
     };
     let first = scene.state(cycle[0].0);
@@ -110,18 +115,24 @@ fn blocked(group: &Group, candidates: &[Node]) -> Verdict {
     let (span, call_site) = nearest_call(scene, &lead.trace.path).unwrap_or_else(|| {
         (&stall.wait.span, scene.state(lead.node).stacks.location(stall.wait.span.stack))
     });
-    let stalled = candidates.iter().filter_map(|&node| group.search.stalled(node)).min();
+    let stalled = candidates.iter().filter_map(|&node| group.search.lateness(node)).min();
     let (call, waited) = (span.call, units::duration(stall.wait.span.time));
 
     if let Some(stalled) = stalled.filter(|&time| !scene.is_overdue(time)) {
+        let quiet = candidates.iter().filter_map(|&node| Some(scene.op(node)?.0.stalled)).min();
+        let ago = match quiet.unwrap_or(stalled) {
+            Duration::ZERO => "just now".into(),
+            time => format!("{} ago", units::duration(time)),
+        };
+        let waiter = match stall.wait.kind {
+            WaitKind::AwaitingCallback => "a host callback".into(),
+            _ => call.to_string(),
+        };
         let finding = Finding::warning(
             Kind::LongWait,
-            format!("{call} has waited for {waited} behind a long queue{}", at(call_site)),
+            format!("{waiter} has waited for {waited} behind a long queue{}", at(call_site)),
         )
-        .detail(format!(
-            "The work is making progress: it last moved on {} ago.",
-            units::duration(stalled)
-        ))
+        .detail(format!("The work is making progress: it last moved on {ago}."))
         .remedy(RAISE_TIMEOUT)
         .cause(Cause::LongQueue);
         let state =
@@ -220,6 +231,15 @@ fn on_device(
     {
         finding = finding.detail(format!("It waits for the value {value} at {address:#x}."));
     }
+    if root.what == What::ValueWait && root.exact {
+        finding = queued_write(group, candidates[0]).into_iter().fold(finding, Finding::detail);
+    }
+    if root.count > 1 && root.what.runs() && root.candidates.iter().all(|it| it.stream.is_none()) {
+        finding = finding.detail(format!(
+            "{} such launches may be unfinished, so they may only be slow. --marks all shows whether they move.",
+            units::count(root.count)
+        ));
+    }
     let uses = |rule| {
         group.parties.iter().find(|party| {
             party.trace.path.iter().any(|step| step.1.is_some_and(|it| it.rule == rule))
@@ -247,6 +267,28 @@ fn on_device(
     let settle =
         roots::how_to_settle(state, root).or(is_kernel.then_some("--gpu-dump gives its line."));
     finding.remedy([Some(advice), settle].into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+/// What keeps back a write that is queued for the address of a value wait. It is no edge of the
+/// graph, since the host or a kernel may write there too.
+fn queued_write(group: &Group, wait: Node) -> Option<String> {
+    let (scene, subject) = (group.scene, &group.scene.processes[wait.process]);
+    let (address, connections) = (scene.op(wait)?.1.object, subject.state.work.connections);
+    let (stream, op) =
+        subject.ops().find(|it| it.1.call.writes_value() && it.1.object == address)?;
+    let obstacle = match group.search.trace(subject.op_node(stream, op)).cause {
+        graph::Cause::Candidates(nodes) if nodes == [wait] => ", behind this very wait".into(),
+        graph::Cause::Candidates(nodes) if nodes != [subject.op_node(stream, op)] => {
+            let root = roots::of_candidates(scene, &nodes);
+            format!(", behind {}{}", roots::subject(&root), at(root.location.as_ref()))
+        }
+        _ if connections == 1 => {
+            ", which shares its connection (CUDA_DEVICE_MAX_CONNECTIONS=1)".into()
+        }
+        _ => String::new(),
+    };
+    let (place, stream) = (at(subject.state.stacks.location(op.stack)), roots::stream_name(stream));
+    Some(format!("A write to that address was queued{place} on {stream}{obstacle}."))
 }
 
 pub fn lost_wakeup(wait: &Wait) -> Option<Finding> {

@@ -199,6 +199,10 @@ fn a_callback_waits_for_its_turn_behind_one_that_is_stuck() {
     job.thread(9).blocker = Some(Blocker::Futex);
     let finding = job.finding();
     assert_eq!((finding.kind, finding.root.unwrap().exact), (Kind::Deadlock, false));
+
+    // A thread that runs the program's own code may yet wake the callback.
+    job.thread(5).stack = job.thread(1).stack;
+    assert_eq!(job.finding().kind, Kind::Hang);
 }
 
 #[test]

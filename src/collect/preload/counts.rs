@@ -47,7 +47,11 @@ impl Publisher {
 }
 
 pub fn publish(area: &Area, stamp: u64, nccl: &Nccl) {
-    area.counts.write(&serde_json::to_vec(&(stamp, nccl)).unwrap_or_default());
+    let bytes = serde_json::to_vec(&(stamp, nccl)).unwrap_or_default();
+    // A reader that meets a write gets nothing.
+    if area.counts.read::<Vec<_>>().as_ref() != Some(&bytes) {
+        area.counts.write(&bytes);
+    }
 }
 
 /// None if they are not known, as while the process goes on calling NCCL.

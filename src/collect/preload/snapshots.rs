@@ -197,7 +197,8 @@ impl Collector {
                 streams.into_iter().any(|stream| {
                     let stalled = tracker.streams.stalled(stream.id, now_ns);
                     let has_moved = stalled < clock::between(last_ns, now_ns);
-                    (has_moved || stream.stalled < hang) && stalled >= hang
+                    (has_moved || stream.lateness() < hang)
+                        && tracker.lateness(stream.id, now_ns) >= hang
                 })
             };
             let mut overdue = tracker.overdue().peekable();

@@ -20,9 +20,12 @@ const SLOW_QUERIES: Duration = Duration::from_millis(100);
 const RECENT: Duration = Duration::from_secs(1);
 /// In a longer window, only the first and the last operation from each place are listed.
 const LONGEST_WINDOW: usize = 128;
+const MOST_BETWEEN_MARKS: usize = 64;
+/// A slow pace puts off a hang by no more than this many timeouts.
+const MOST_EXPECTED_TIMEOUTS: u32 = 8;
 
-#[derive(Default)]
 pub struct StreamFollower {
+    longest_expected: Duration,
     seen: HashMap<usize, Seen>,
     queried_ns: u64,
 }
@@ -34,6 +37,29 @@ struct Seen {
     progress_ns: u64,
     last: u64,
     last_ns: u64,
+    /// The time for each operation in its last steps forward, newest first. Zero is not known.
+    paces_ns: [u64; 3],
+}
+
+impl Seen {
+    fn advance(&mut self, progress: (u64, u64), now_ns: u64) {
+        let steps = progress.0.saturating_sub(self.progress.0);
+        if let Some(pace_ns) = now_ns.saturating_sub(self.progress_ns).checked_div(steps) {
+            self.paces_ns.rotate_right(1);
+            self.paces_ns[0] = pace_ns;
+        }
+        (self.progress, self.progress_ns) = (progress, now_ns);
+    }
+
+    /// Twice the time that the operations between two marks should take, less the one that runs.
+    /// One slow step says little, so it goes by the quickest of the last few.
+    fn expected(&self, all: &Streams, slot: usize) -> Duration {
+        let pace_ns = self.paces_ns.into_iter().min().unwrap_or(0);
+        let is_unmarked = |op: record::Op| !op.flags.has(Flags::MARKED);
+        let rest = (self.progress.0 + 2..=self.last).take(MOST_BETWEEN_MARKS);
+        let count = rest.take_while(|&at| all.read(slot, at).is_some_and(is_unmarked)).count();
+        Duration::from_nanos(pace_ns.saturating_mul(2 * count as u64))
+    }
 }
 
 pub fn op_id(op: OpRef) -> Option<OpId> {
@@ -41,6 +67,11 @@ pub fn op_id(op: OpRef) -> Option<OpId> {
 }
 
 impl StreamFollower {
+    pub fn new(hang: Duration) -> Self {
+        let longest_expected = hang.saturating_mul(MOST_EXPECTED_TIMEOUTS);
+        Self { longest_expected, seen: HashMap::new(), queried_ns: 0 }
+    }
+
     pub fn tick(&mut self, all: &Streams, now_ns: u64) {
         let (mut unfinished, mut youngest_quiet) = (0, None::<Duration>);
         for slot in all.active() {
@@ -49,7 +80,7 @@ impl StreamFollower {
                 ((all.completed(slot), all.reached(slot)), all.slots[slot].queued().0);
             // An idle stream has made all the progress that it can.
             if seen.progress != progress || seen.progress.0 >= seen.last {
-                (seen.progress, seen.progress_ns) = (progress, now_ns);
+                seen.advance(progress, now_ns);
             }
             if std::mem::replace(&mut seen.last, last) != last {
                 seen.last_ns = now_ns;
@@ -79,6 +110,21 @@ impl StreamFollower {
             .map_or(Duration::ZERO, |it| clock::between(it.progress_ns, now_ns))
     }
 
+    /// For how long a stream may show none, at its recent pace.
+    pub fn expected(&self, all: &Streams, stream: u32) -> Duration {
+        let slot = stream as usize;
+        let expected = self.seen.get(&slot).map(|seen| seen.expected(all, slot));
+        expected.unwrap_or_default().min(self.longest_expected)
+    }
+
+    /// Whether some stream is probably working its way to its next mark.
+    pub fn is_under_way(&self, all: &Streams, now_ns: u64) -> bool {
+        self.seen.iter().any(|(&slot, seen)| {
+            seen.progress.0 < seen.last
+                && clock::between(seen.progress_ns, now_ns) < self.expected(all, slot as u32)
+        })
+    }
+
     /// The unfinished work. `awaited` are the operations that threads wait for or are queueing.
     pub fn work(
         &self,
@@ -101,7 +147,9 @@ impl StreamFollower {
             .collect();
         let stream = |log: &Log| {
             let since_ns = self.seen.get(&log.slot).map_or(now_ns, |seen| seen.progress_ns);
-            Stream { stalled: pauses.awake(since_ns, now_ns), ..log.evidence(area, &awaited) }
+            let (stalled, expected) =
+                (pauses.awake(since_ns, now_ns), self.expected(all, log.slot as u32));
+            Stream { stalled, expected, ..log.evidence(area, &awaited) }
         };
         let streams: Vec<_> =
             logs.iter().map(stream).filter(|it| !it.ops.is_empty() || it.has_forgotten).collect();
@@ -201,7 +249,7 @@ impl Log {
                 || awaited.contains(&OpId { stream: id, position: *position })
                 || is_call(op, Call::StreamWaitEvent)
                 || Call::from_number(op.call.into())
-                    .is_some_and(|call| call.role() == Role::Callback)
+                    .is_some_and(|call| call.role() == Role::Callback || call.writes_value())
         };
         Stream {
             id,
@@ -219,6 +267,7 @@ impl Log {
             unreached_mark,
             is_busy: stream.seen_busy.load(Relaxed) == self.last,
             stalled: Duration::ZERO,
+            expected: Duration::ZERO,
             has_forgotten: self.last - self.completed > RING,
             ops: ops
                 .iter()

@@ -81,6 +81,27 @@ fn it_finds_a_callbacks_deadlock_from_the_stacks_alone() {
 }
 
 #[test]
+fn a_callback_that_needs_a_waiting_threads_mutex_is_a_suspect_though_its_stream_is_unknown() {
+    let scratch = Scratch::new();
+    let running = scratch.start_bare_python(IDLE, "callback_wants_mutex");
+    let report = attach_until(&running, 0, |it| it["findings"][0]["root"]["what"] == "cycle");
+    let root = &only(&report, "long-wait")["root"];
+    expect_at(root, IDLE, "holds the mutex");
+    assert_eq!(root["exact"], false);
+}
+
+#[test]
+fn a_mutex_that_a_queued_callback_may_unlock_is_no_deadlock() {
+    let scratch = Scratch::new();
+    let running = scratch.start_python("", IDLE, "callback_unlocks");
+    let place = format!("idle.py:{}", marked_line(IDLE, "awaits the callback"));
+    attach_until(&running, 0, |it| {
+        let places = it["measurements"]["places"].to_string();
+        places.contains(&place) && places.contains("that it locked itself")
+    });
+}
+
+#[test]
 fn it_follows_locks_into_children_and_into_a_container() {
     let scratch = with_locks();
     let marks = ["the parent", "the child"];

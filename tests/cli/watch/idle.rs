@@ -110,6 +110,7 @@ fn waits_for_locks_that_can_still_end_are_no_deadlock() {
     let scratch = with_locks();
     for (scene, text) in [
         ("handed_over", "whose owner has ended"),
+        ("unlocked_by_child", "that it locked itself"),
         ("timed", "locks.cpp"),
         ("contention", "locks.cpp"),
     ] {
@@ -117,6 +118,21 @@ fn waits_for_locks_that_can_still_end_are_no_deadlock() {
         let running = start_locks(&scratch, scene);
         await_standstill(&scratch, text);
         expect_clean_end(&scratch, running);
+    }
+}
+
+#[test]
+fn a_standstill_names_a_small_jobs_helpers_and_its_unfinished_kernel() {
+    let kernel =
+        format!("has not finished kernel stamp at idle.py:{}", marked_line(IDLE, "runs on"));
+    for (scene, text) in [
+        ("full_pipe", "(seq) is in "),
+        ("idle_worker", "is at connection.py"),
+        ("sleeps_on_kernel", &kernel),
+    ] {
+        let scratch = Scratch::new();
+        let _running = scratch.start_python("--hang-timeout 1", IDLE, scene);
+        await_standstill(&scratch, text);
     }
 }
 

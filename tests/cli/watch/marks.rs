@@ -65,9 +65,20 @@ fn a_wait_for_a_value_is_the_root_and_not_the_launch_behind_it() {
 
 #[test]
 fn a_queue_that_moves_is_no_hang() {
-    let report = Native::new(SOURCE).run("--hang-timeout 2 --kill-on-hang", "moving", 0);
-    assert_eq!(report["verdict"], "pass");
-    assert_eq!(only(&report, "long-wait")["evidence"]["cause"], "long-queue");
+    let program = Native::new(SOURCE);
+    for scene in ["moving", "burst"] {
+        let report = program.run("--hang-timeout 2 --idle-timeout 2 --kill-on-hang", scene, 0);
+        assert_eq!(report["verdict"], "pass");
+        assert_eq!(only(&report, "long-wait")["evidence"]["cause"], "long-queue");
+    }
+}
+
+#[test]
+fn a_value_wait_says_what_holds_back_the_write_that_is_queued_for_it() {
+    let report = Native::new(SOURCE).run(KILL, "write_behind", 124);
+    let line = marked_line("tests/programs/marked.c", "holds the write");
+    let detail = only_error(&report)["detail"].as_str().unwrap();
+    assert!(detail.contains(&format!("behind kernel stamp at marked.c:{line}")), "{detail}");
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! One process of the program, looked at on each tick.
 
+mod events;
 mod state;
+mod totals;
+mod waits;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -16,19 +19,13 @@ use super::history::History;
 use super::lines::LineCollector;
 use super::liveness::Liveness;
 use super::pauses::Pauses;
-use super::retries::Request;
 use super::sites::SiteResolver;
-use super::streams::{self, StreamFollower};
-use super::{Settings, Tick, poll_gap};
-use crate::abi::record::{CallEvent, EventKind, Flags, Stream, Tally, Thread};
-use crate::abi::{Call, Code, Role};
+use super::streams::StreamFollower;
+use super::{Settings, Tick};
+use crate::abi::Role;
 use crate::collect::helpers::{Helpers, Pending};
-use crate::evidence::{
-    CallSpan, Ending, Facts, HostMemory, Process, Times, Totals, Wait, WaitId, WaitKind,
-};
-use crate::inspect::{self, Answer, Question};
-
-const MOST_NAMES: usize = 8192;
+use crate::evidence::{CallSpan, Ending, Process, Wait, WaitId, WaitKind};
+use crate::inspect::{Answer, Question};
 
 pub struct Tracker {
     pub process: Process,
@@ -80,7 +77,7 @@ impl Tracker {
         Self {
             process,
             waits: Vec::new(),
-            streams: StreamFollower::default(),
+            streams: StreamFollower::new(settings.limits.hang),
             communicators: Communicators::default(),
             was_replaced: false,
             publisher: Some(Publisher::default()),
@@ -130,6 +127,13 @@ impl Tracker {
         let positions = slots.flat_map(|slot| [all.slots[slot].queued().0, all.completed(slot)]);
         let pulse = positions.fold(all.untracked.load(Relaxed), u64::wrapping_add);
         std::mem::replace(&mut self.pulse, pulse) != pulse
+            || (!self.is_over && self.streams.is_under_way(all, self.looked_ns.1))
+    }
+
+    /// By how much a stream's next sign of progress is late.
+    pub fn lateness(&self, stream: u32, now_ns: u64) -> Duration {
+        let expected = self.streams.expected(&self.area.streams, stream);
+        self.streams.stalled(stream, now_ns).saturating_sub(expected)
     }
 
     pub fn is_asking(&self) -> bool {
@@ -236,143 +240,6 @@ impl Tracker {
         self.lines.end(&self.area);
     }
 
-    /// What the threads are in the middle of.
-    fn threads_waits(&mut self, now_ns: u64) -> Vec<Wait> {
-        if self.names.len() > MOST_NAMES {
-            let live: HashSet<_> =
-                self.area.used_threads().iter().map(|it| it.tid.load(Relaxed)).collect();
-            let cited = self.cited_threads();
-            self.names.retain(|tid, _| live.contains(tid) || cited.contains(tid));
-            self.named.retain(|tid| live.contains(tid));
-        }
-        let (mut waits, gap) = (Vec::new(), poll_gap(self.settings.limits));
-        for thread in self.area.used_threads() {
-            // A thread that has ended since the last tick is known only from its calls.
-            let last = || thread.recent().next().map_or(0, |event| event.tid);
-            let tid = Some(thread.tid.load(Relaxed)).filter(|&tid| tid != 0).unwrap_or_else(last);
-            self.names.entry(tid).or_insert_with(|| name_of(thread));
-
-            let last_poll_ns = thread.last_poll_ns.load(Relaxed);
-            let polling =
-                thread.polling.read().filter(|_| self.pauses.awake(last_poll_ns, now_ns) < gap);
-            let polling = polling.and_then(|first| self.span(&first, last_poll_ns));
-            let unreturned = |event| self.span(&CallEvent { ended_ns: 0, ..event }, now_ns);
-            // One of a loop's many queries is no wait of its own.
-            let call = thread
-                .call
-                .read()
-                .and_then(unreturned)
-                .filter(|it| polling.is_none() || it.time >= gap);
-            // NCCL's call is the wait, unless it has spent most of its time in one of the driver.
-            let call = match thread.nccl.read().and_then(unreturned) {
-                Some(outer) => call.filter(|inner| inner.time > outer.time / 2).or(Some(outer)),
-                None => call,
-            };
-            let callback = thread.callback.read().and_then(unreturned);
-            let spans = [
-                (WaitKind::Call, call),
-                (WaitKind::Callback, callback),
-                (WaitKind::Polling, polling),
-            ];
-            waits.extend(
-                spans.into_iter().filter_map(|(kind, span)| Some(Wait { kind, span: span? })),
-            );
-        }
-        waits
-    }
-
-    /// A call or callback, as it stood at `until_ns` if it had not ended by then.
-    fn span(&self, event: &CallEvent, until_ns: u64) -> Option<CallSpan> {
-        let (call, flags) = (Call::from_number(event.call)?, event.flags);
-        let ended_ns = Some(event.ended_ns).filter(|&ns| ns != 0);
-        let time = self.pauses.awake(event.began_ns, ended_ns.unwrap_or(until_ns));
-        let memories =
-            [(Flags::PAGEABLE, HostMemory::Pageable), (Flags::PINNED, HostMemory::Pinned)];
-        let has_backlog = call.role().queues_work() && event.kind != EventKind::CALLBACK;
-        Some(CallSpan {
-            ended_ns,
-            code: Code(event.code),
-            object: event.object,
-            context: event.context,
-            stack: (event.site != 0).then_some(event.site),
-            op: streams::op_id(event.op),
-            is_on_legacy_stream: event.op.slot().is_some_and(|slot| {
-                self.area.streams.slots[slot].kind.load(Relaxed) == Stream::LEGACY
-            }),
-            backlog: if has_backlog { event.extra } else { 0 },
-            kernel: self.area.text(event.name).map(|name| inspect::demangle(&name)),
-            is_first_launch: flags.has(Flags::FIRST_LAUNCH),
-            host_memory: memories.into_iter().find(|it| flags.has(it.0)).map(|it| it.1),
-            ..CallSpan::new(call, event.tid, event.began_ns, time)
-        })
-    }
-
-    fn drain(&mut self, is_gone: bool) {
-        self.process.first_work_ns =
-            Some(self.area.first_work_ns.load(Relaxed)).filter(|&ns| ns != 0);
-        self.process.launches_block = self.area.launches_block.load(Relaxed) != 0;
-        let mut events = Vec::new();
-        self.area.queue.drain(is_gone, |event| events.push(event));
-        let dropped = self.area.queue.dropped_details() + self.area.queue.dropped_failures();
-        events.iter().for_each(|event| self.hear(event, dropped == 0));
-        if std::mem::replace(&mut self.dropped, dropped) != dropped {
-            self.graphs.forget();
-            self.communicators.on_loss(self.area.queue.dropped_failures() > 0);
-        }
-    }
-
-    fn hear(&mut self, event: &CallEvent, is_whole: bool) {
-        if event.kind.is_nccl() {
-            let new_site = self.communicators.hear(event, &mut self.graphs);
-            return self.history.new_sites.extend(new_site);
-        }
-        let Some(call) = self.span(event, event.ended_ns) else { return };
-        match event.kind {
-            EventKind::GRAPH_NODE => return self.graphs.add_node(call.call, event),
-            EventKind::CALLBACK => {}
-            _ => {
-                if call.code == Code::SUCCESS || call.call.role() == Role::EndCapture {
-                    self.graphs.follow(call.call, event);
-                }
-                self.history.follow(&call, event.extra, &mut self.process);
-                let python =
-                    self.area.sites.get(event.site).map_or(0, |it| it.python.load(Relaxed));
-                let request = Request { bytes: event.extra, python };
-                self.history.follow_retries(&call, request, &mut self.process);
-                self.lines.hear(&call, event, &self.area);
-            }
-        }
-        if event.kind == EventKind::FAILURE {
-            let threads = self.area.used_threads();
-            let is_paused =
-                || threads.iter().any(|thread| thread.paused.load(Acquire) == call.began_ns);
-            self.paused.extend((!self.is_over && is_paused()).then(|| call.id()));
-            match call.code.is_sticky() {
-                true => self.faulted(&call),
-                false => self.history.failed(&call, is_whole, &mut self.process),
-            }
-        }
-        if call.time >= self.settings.limits.threshold {
-            let kind =
-                if event.kind == EventKind::CALLBACK { WaitKind::Callback } else { WaitKind::Call };
-            self.history.slow(Wait { kind, span: call }, &mut self.process);
-        }
-    }
-
-    fn faulted(&mut self, call: &CallSpan) {
-        let work = self.work(call.ended_ns.unwrap_or(call.began_ns));
-        self.history.new_sites.extend(work.stack_ids());
-        self.history.fault = Some(call.clone());
-        self.history.add(Facts::DeviceFault(work), call.clone(), &mut self.process);
-    }
-
-    fn find_lost_callback(&self, now_ns: u64) -> Option<Wait> {
-        let fault = self.history.fault.as_ref()?;
-        let queueing = self.span(&hangs::lost_callback(&self.area, fault)?, now_ns)?;
-        let time = self.pauses.awake(fault.ended_ns?, now_ns);
-        Some(Wait { kind: WaitKind::LostCallback, span: CallSpan { time, ..queueing } })
-    }
-
     fn is_overdue(&self, wait: &Wait) -> bool {
         let limits = self.settings.limits;
         wait.span.time >= if wait.span.call.role().is_startup() { limits.init } else { limits.hang }
@@ -431,86 +298,4 @@ impl Tracker {
             }
         }
     }
-
-    fn cited_threads(&self) -> HashSet<u32> {
-        let Process { incidents, contexts, unfinished, timeline, .. } = &self.process;
-        let calls = incidents.iter().flat_map(|incident| incident.calls());
-        let calls = calls.chain(contexts.iter().map(|contexts| &contexts.example));
-        calls
-            .chain(unfinished.iter().chain(timeline).map(|wait| &wait.span))
-            .map(|call| call.tid)
-            .collect()
-    }
-
-    /// The process's evidence, with its totals brought up to date.
-    pub fn evidence(&mut self) -> Process {
-        self.count();
-        self.with_losses(self.process.clone())
-    }
-
-    pub fn into_process(mut self) -> Process {
-        self.count();
-        let process = std::mem::take(&mut self.process);
-        self.with_losses(process)
-    }
-
-    fn with_losses(&self, mut process: Process) -> Process {
-        process.losses.details += self.area.queue.dropped_details();
-        process.losses.failures += self.area.queue.dropped_failures();
-        process.losses.calls += self.area.dropped_calls.load(Relaxed);
-        // One context is no churn, and most processes have nothing else to report.
-        process.contexts.retain(|contexts| contexts.creating.count > 1);
-        process.contexts.shrink_to_fit();
-        process
-    }
-
-    fn count(&mut self) {
-        let mut totals = Totals::default();
-        for thread in self.area.used_threads() {
-            for (number, tally) in
-                (0..).zip(&thread.tallies).filter(|it| it.1.count.load(Relaxed) > 0)
-            {
-                match Call::from_number(number) {
-                    Some(call) => totals.calls.entry(call).or_default().add(times(tally)),
-                    None => totals.callbacks.add(times(tally)),
-                }
-            }
-        }
-        self.process.totals = totals;
-        self.process.nccl = self.communicators.evidence(&self.area, &self.graphs);
-        self.lines.count(&self.area, &mut self.process);
-        if self.settings.keeps_timeline {
-            let recent =
-                self.area.used_threads().iter().flat_map(Thread::recent).filter_map(|event| {
-                    let kind = if event.kind == EventKind::CALLBACK {
-                        WaitKind::Callback
-                    } else {
-                        WaitKind::Call
-                    };
-                    Some(Wait { kind, span: self.span(&event, event.ended_ns)? })
-                });
-            let others = self
-                .waits
-                .iter()
-                .filter(|it| it.kind <= WaitKind::Polling)
-                .chain(&self.history.slow_calls);
-            let distinct: BTreeMap<_, _> =
-                recent.chain(others.cloned()).map(|it| (it.span.id(), it)).collect();
-            self.process.timeline = distinct.into_values().collect();
-        }
-        let name = |tid: u32| Some((tid.to_string(), self.names.get(&tid)?.clone()));
-        self.process.thread_names = self.cited_threads().into_iter().filter_map(name).collect();
-    }
-}
-
-fn times(tally: &Tally) -> Times {
-    let [total, longest] =
-        [&tally.total_ns, &tally.max_ns].map(|ns| Duration::from_nanos(ns.load(Relaxed)));
-    Times { count: tally.count.load(Relaxed), total, longest }
-}
-
-fn name_of(thread: &Thread) -> String {
-    let bytes = thread.name.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
-    let name = bytes.as_flattened().split(|&byte| byte == 0).next().unwrap_or_default();
-    String::from_utf8_lossy(name).into_owned()
 }

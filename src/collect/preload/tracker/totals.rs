@@ -1,0 +1,88 @@
+//! A tracked process's evidence, with the totals of its calls.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Tracker;
+use crate::abi::Call;
+use crate::abi::record::{EventKind, Tally, Thread};
+use crate::evidence::{Process, Times, Totals, Wait, WaitKind};
+
+impl Tracker {
+    pub(super) fn cited_threads(&self) -> HashSet<u32> {
+        let Process { incidents, contexts, unfinished, timeline, .. } = &self.process;
+        let calls = incidents.iter().flat_map(|incident| incident.calls());
+        let calls = calls.chain(contexts.iter().map(|contexts| &contexts.example));
+        calls
+            .chain(unfinished.iter().chain(timeline).map(|wait| &wait.span))
+            .map(|call| call.tid)
+            .collect()
+    }
+
+    /// The process's evidence, with its totals brought up to date.
+    pub fn evidence(&mut self) -> Process {
+        self.count();
+        self.with_losses(self.process.clone())
+    }
+
+    pub fn into_process(mut self) -> Process {
+        self.count();
+        let process = std::mem::take(&mut self.process);
+        self.with_losses(process)
+    }
+
+    fn with_losses(&self, mut process: Process) -> Process {
+        process.losses.details += self.area.queue.dropped_details();
+        process.losses.failures += self.area.queue.dropped_failures();
+        process.losses.calls += self.area.dropped_calls.load(Relaxed);
+        // One context is no churn, and most processes have nothing else to report.
+        process.contexts.retain(|contexts| contexts.creating.count > 1);
+        process.contexts.shrink_to_fit();
+        process
+    }
+
+    fn count(&mut self) {
+        let mut totals = Totals::default();
+        for thread in self.area.used_threads() {
+            for (number, tally) in
+                (0..).zip(&thread.tallies).filter(|it| it.1.count.load(Relaxed) > 0)
+            {
+                match Call::from_number(number) {
+                    Some(call) => totals.calls.entry(call).or_default().add(times(tally)),
+                    None => totals.callbacks.add(times(tally)),
+                }
+            }
+        }
+        self.process.totals = totals;
+        self.process.nccl = self.communicators.evidence(&self.area, &self.graphs);
+        self.lines.count(&self.area, &mut self.process);
+        if self.settings.keeps_timeline {
+            let recent =
+                self.area.used_threads().iter().flat_map(Thread::recent).filter_map(|event| {
+                    let kind = if event.kind == EventKind::CALLBACK {
+                        WaitKind::Callback
+                    } else {
+                        WaitKind::Call
+                    };
+                    Some(Wait { kind, span: self.span(&event, event.ended_ns)? })
+                });
+            let others = self
+                .waits
+                .iter()
+                .filter(|it| it.kind <= WaitKind::Polling)
+                .chain(&self.history.slow_calls);
+            let distinct: BTreeMap<_, _> =
+                recent.chain(others.cloned()).map(|it| (it.span.id(), it)).collect();
+            self.process.timeline = distinct.into_values().collect();
+        }
+        let name = |tid: u32| Some((tid.to_string(), self.names.get(&tid)?.clone()));
+        self.process.thread_names = self.cited_threads().into_iter().filter_map(name).collect();
+    }
+}
+
+fn times(tally: &Tally) -> Times {
+    let [total, longest] =
+        [&tally.total_ns, &tally.max_ns].map(|ns| Duration::from_nanos(ns.load(Relaxed)));
+    Times { count: tally.count.load(Relaxed), total, longest }
+}

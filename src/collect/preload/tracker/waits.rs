@@ -1,0 +1,91 @@
+//! What a tracked process's threads are in the middle of.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Tracker;
+use crate::abi::record::{CallEvent, EventKind, Flags, Stream, Thread};
+use crate::abi::{Call, Code};
+use crate::collect::preload::{poll_gap, streams};
+use crate::evidence::{CallSpan, HostMemory, Wait, WaitKind};
+use crate::inspect;
+
+const MOST_NAMES: usize = 8192;
+
+impl Tracker {
+    pub(super) fn threads_waits(&mut self, now_ns: u64) -> Vec<Wait> {
+        if self.names.len() > MOST_NAMES {
+            let live: HashSet<_> =
+                self.area.used_threads().iter().map(|it| it.tid.load(Relaxed)).collect();
+            let cited = self.cited_threads();
+            self.names.retain(|tid, _| live.contains(tid) || cited.contains(tid));
+            self.named.retain(|tid| live.contains(tid));
+        }
+        let (mut waits, gap) = (Vec::new(), poll_gap(self.settings.limits));
+        for thread in self.area.used_threads() {
+            // A thread that has ended since the last tick is known only from its calls.
+            let last = || thread.recent().next().map_or(0, |event| event.tid);
+            let tid = Some(thread.tid.load(Relaxed)).filter(|&tid| tid != 0).unwrap_or_else(last);
+            self.names.entry(tid).or_insert_with(|| name_of(thread));
+
+            let last_poll_ns = thread.last_poll_ns.load(Relaxed);
+            let polling =
+                thread.polling.read().filter(|_| self.pauses.awake(last_poll_ns, now_ns) < gap);
+            let polling = polling.and_then(|first| self.span(&first, last_poll_ns));
+            let unreturned = |event| self.span(&CallEvent { ended_ns: 0, ..event }, now_ns);
+            // One of a loop's many queries is no wait of its own.
+            let call = thread
+                .call
+                .read()
+                .and_then(unreturned)
+                .filter(|it| polling.is_none() || it.time >= gap);
+            // NCCL's call is the wait, unless it has spent most of its time in one of the driver.
+            let call = match thread.nccl.read().and_then(unreturned) {
+                Some(outer) => call.filter(|inner| inner.time > outer.time / 2).or(Some(outer)),
+                None => call,
+            };
+            let callback = thread.callback.read().and_then(unreturned);
+            let spans = [
+                (WaitKind::Call, call),
+                (WaitKind::Callback, callback),
+                (WaitKind::Polling, polling),
+            ];
+            waits.extend(
+                spans.into_iter().filter_map(|(kind, span)| Some(Wait { kind, span: span? })),
+            );
+        }
+        waits
+    }
+
+    /// A call or callback, as it stood at `until_ns` if it had not ended by then.
+    pub(super) fn span(&self, event: &CallEvent, until_ns: u64) -> Option<CallSpan> {
+        let (call, flags) = (Call::from_number(event.call)?, event.flags);
+        let ended_ns = Some(event.ended_ns).filter(|&ns| ns != 0);
+        let time = self.pauses.awake(event.began_ns, ended_ns.unwrap_or(until_ns));
+        let memories =
+            [(Flags::PAGEABLE, HostMemory::Pageable), (Flags::PINNED, HostMemory::Pinned)];
+        let has_backlog = call.role().queues_work() && event.kind != EventKind::CALLBACK;
+        Some(CallSpan {
+            ended_ns,
+            code: Code(event.code),
+            object: event.object,
+            context: event.context,
+            stack: (event.site != 0).then_some(event.site),
+            op: streams::op_id(event.op),
+            is_on_legacy_stream: event.op.slot().is_some_and(|slot| {
+                self.area.streams.slots[slot].kind.load(Relaxed) == Stream::LEGACY
+            }),
+            backlog: if has_backlog { event.extra } else { 0 },
+            kernel: self.area.text(event.name).map(|name| inspect::demangle(&name)),
+            is_first_launch: flags.has(Flags::FIRST_LAUNCH),
+            host_memory: memories.into_iter().find(|it| flags.has(it.0)).map(|it| it.1),
+            ..CallSpan::new(call, event.tid, event.began_ns, time)
+        })
+    }
+}
+
+fn name_of(thread: &Thread) -> String {
+    let bytes = thread.name.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
+    let name = bytes.as_flattened().split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(name).into_owned()
+}
