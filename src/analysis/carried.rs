@@ -71,8 +71,15 @@ impl Carried {
             }
             found.insert(key);
         }
-        let is_superseded =
-            |it: &Finding| has_joint_error && may_span_hosts(it) && !has(it, "ended");
+        // A rank that is missed has its own cause as a member.
+        let roots = findings.iter().filter(|it| is_error(it)).filter_map(|it| it.root.as_deref());
+        let members = roots.flat_map(|root| &root.members).filter_map(|it| it.location.as_ref());
+        let members: BTreeSet<_> = members.map(Frame::key).collect();
+        let is_superseded = |it: &Finding| match it.kind {
+            _ if has(it, "ended") => false,
+            Kind::Deadlock => it.location().is_some_and(|it| members.contains(&it.key())),
+            _ => has_joint_error && may_span_hosts(it),
+        };
         let rest = self.0.into_iter().filter(|it| !found.contains(&it.0) && !is_superseded(&it.1));
         findings.extend(rest.map(|it| it.1));
     }

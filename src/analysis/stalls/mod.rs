@@ -118,7 +118,17 @@ fn add_places(snapshot: &Snapshot, explained: &mut [Explained]) {
 /// The process and thread ids in the deadlocks that go on.
 fn deadlocked(all: &[Explained]) -> HashSet<(u32, u32)> {
     let stuck = all.iter().filter(|it| it.state == State::Stuck).map(|it| &it.draft.finding);
-    let roots = stuck.filter(|it| it.kind == Kind::Deadlock).filter_map(|it| it.root.as_deref());
+    let roots = stuck.filter_map(|it| match it.kind {
+        Kind::Deadlock => it.root.as_deref(),
+        // A missing rank has what it waits for as its member.
+        Kind::RankMissing => it
+            .root
+            .as_ref()?
+            .members
+            .last()
+            .filter(|it| matches!(it.what, What::Cycle | What::Lock)),
+        _ => None,
+    });
     let members = roots.flat_map(|root| root.members.iter().chain([root]));
     members.filter_map(|member| Some((member.pid, member.tid?))).collect()
 }

@@ -330,6 +330,14 @@ fn explain_finds_the_rank_that_no_host_could_see() {
 }
 
 #[test]
+fn a_deadlock_that_one_host_has_seen_is_part_of_the_one_answer() {
+    let scratch = with_nccl();
+    scratch.hosts("job", KILL, "lock").into_iter().for_each(|it| _ = it.finish().expect(124));
+    scratch.explain("job").expect(1);
+    blames(&finding(&scratch.report(), "rank-missing", "rank-late"), "locks again");
+}
+
+#[test]
 fn explain_finds_a_silent_mismatch_and_never_mixes_jobs() {
     let scratch = with_nccl();
     for job in ["one", "other"] {
