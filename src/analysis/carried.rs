@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::evidence::Frame;
-use crate::report::model::{Cause, Finding, Kind, Severity, name_of};
+use crate::report::model::{Cause, Finding, Kind, Severity};
 
 /// A finding's kind, its place, and its cause or else its message.
 type Key = (Kind, Option<Frame>, String);
@@ -32,15 +32,12 @@ fn may_span_hosts(finding: &Finding) -> bool {
 
 impl Carried {
     pub fn add_report(&mut self, findings: Vec<Finding>, has_evidence: bool) {
-        let awaits_others = |it: &Finding| {
-            it.evidence.get("cause").is_some_and(|cause| *cause == name_of(Cause::UnseenRanks))
-        };
         let is_wanted = |it: &Finding| {
             !has_evidence
                 || it.severity == Severity::Error
                 || it.kind == Kind::Incomplete
                 || has(it, "accepted")
-                || (has(it, "ended") && !awaits_others(it))
+                || (has(it, "ended") && !it.has_cause(Cause::UnseenRanks))
         };
         findings.into_iter().filter(is_wanted).for_each(|finding| self.add(key(&finding), finding));
     }

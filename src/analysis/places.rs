@@ -194,11 +194,7 @@ pub fn place(state: &ProcessState, thread: &Thread) -> Option<String> {
     // A Python line calls Python, and what lies below that is the interpreter's business.
     let is_callee = |frame: &&&Frame| {
         frame.language == location.language
-            && frame
-                .function
-                .as_deref()
-                .and_then(|name| name.rsplit('.').next())
-                .is_some_and(|name| !WRAPPERS.contains(&name))
+            && frame.unqualified_name().is_some_and(|name| !WRAPPERS.contains(&name))
     };
     let callee = inner.iter().rev().find(is_callee).and_then(|frame| frame.function.as_deref());
     let callee =

@@ -70,7 +70,7 @@ fn profiles(path: &Path, outputs: &Outputs, notes: &mut Notes) -> anyhow::Result
         });
         notes.skipped.extend(comparisons.then(|| format!("{name}: the result of a comparison")));
         if profiles.len() > before {
-            outputs.spare(&file)?;
+            outputs.refuse_to_replace(&file)?;
         }
     }
     Ok(profiles)

@@ -27,7 +27,9 @@ pub fn run(args: &ReportArgs, global: &Global) -> anyhow::Result<u8> {
     }
 
     let is_whole = args.nth.is_none() && notes.skipped.is_empty() && notes.unreadable.is_empty();
-    outputs.spare_unless(&args.file, |format| is_whole && matches!(format, Format::Json))?;
+    outputs.refuse_to_replace_unless(&args.file, |format| {
+        is_whole && matches!(format, Format::Json)
+    })?;
 
     let name = saved::name(&args.file);
     let holds = format!("{name} holds {}", units::counted(reports.count(), "report"));

@@ -77,13 +77,14 @@ impl Place {
 }
 
 fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
-    let name = |frame: &'a Frame| frame.function.as_deref().and_then(|it| it.rsplit('.').next());
-    let is_runner = |frame: &&'a Frame| name(frame).is_some_and(|it| TEST_RUNNERS.contains(&it));
+    let is_runner =
+        |frame: &&Frame| frame.unqualified_name().is_some_and(|it| TEST_RUNNERS.contains(&it));
     let within = frames[..frames.iter().position(is_runner)?].iter().copied().rev();
     let python = within.filter(|frame| frame.language == Language::Python);
     // Decorators may stand between the runner and the test.
-    let is_named_so = |frame| name(frame).is_some_and(|it| it.starts_with("test"));
-    python.min_by_key(|frame| (!is_named_so(*frame), frame.origin != Origin::User))
+    let is_named_so =
+        |frame: &Frame| frame.unqualified_name().is_some_and(|it| it.starts_with("test"));
+    python.min_by_key(|frame| (!is_named_so(frame), frame.origin != Origin::User))
 }
 
 /// A function's name as the library's users know it.

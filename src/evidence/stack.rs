@@ -189,8 +189,13 @@ impl Frame {
         Self { address: self.address.filter(|_| !is_known), module, ..self.clone() }
     }
 
+    /// `step`, for Python's `Model.step`.
+    pub fn unqualified_name(&self) -> Option<&str> {
+        self.function.as_deref()?.rsplit('.').next()
+    }
+
     fn starts_worker(&self) -> bool {
-        self.function.as_deref().is_some_and(|it| it.rsplit('.').next() == Some("_bootstrap"))
+        self.unqualified_name() == Some("_bootstrap")
             && self.file.as_deref().is_some_and(|it| it.ends_with("/multiprocessing/process.py"))
     }
 

@@ -85,12 +85,12 @@ impl Outputs {
     }
 
     /// An error if an output would replace this input.
-    pub fn spare(&self, input: &Path) -> anyhow::Result<()> {
-        self.spare_unless(input, |_| false)
+    pub fn refuse_to_replace(&self, input: &Path) -> anyhow::Result<()> {
+        self.refuse_to_replace_unless(input, |_| false)
     }
 
     /// `keeps_all` says whether an output in a format would hold all that the input does.
-    pub fn spare_unless(
+    pub fn refuse_to_replace_unless(
         &self,
         input: &Path,
         keeps_all: impl Fn(Format) -> bool,

@@ -110,13 +110,8 @@ pub fn hidden_sync(process: &Process, incident: &Incident, limits: Limits) -> Op
 fn chain(victim: &ThreadState, culprit: &ThreadState) -> Vec<Link> {
     let call = |thread: &ThreadState, text: String, inferred| {
         let name = thread.call.clone();
-        let at = thread
-            .location
-            .as_ref()
-            .filter(|it| it.is_telling())
-            .map(|it| format!(" at {}", it.short()));
-        let text =
-            format!("{text} in {}{}", name.as_deref().unwrap_or_default(), at.unwrap_or_default());
+        let at = crate::analysis::places::at(thread.location.as_ref());
+        let text = format!("{text} in {}{at}", name.as_deref().unwrap_or_default());
         Link {
             what: What::Call,
             name,

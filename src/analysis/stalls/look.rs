@@ -11,7 +11,7 @@ use crate::analysis::places;
 use crate::evidence::{
     Access, Limits, Look, ProcessState, Snapshot, Standstill, without_parameters,
 };
-use crate::report::model::{Cause, Kind, Link, Root, Severity, What, name_of};
+use crate::report::model::{Cause, Kind, Link, Root, Severity, What};
 use crate::units;
 
 /// That of `watch`.
@@ -61,8 +61,6 @@ fn temper(explained: &mut Explained, look: Look) {
         && call.is_none_or(|call| call.waits_for_context() || call.is_explicit_wait());
     let is_overdue = time >= look.hang_timeout.unwrap_or(USUAL_HANG_TIMEOUT);
     let is_hang = is_overdue && look.hang_timeout.is_some() && explained.state == State::Stuck;
-    let is_cycle_of_ranks =
-        finding.evidence.get("cause").is_some_and(|it| *it == name_of(Cause::OppositeOrders));
     match finding.kind {
         _ if is_proven => return,
         Kind::LongWait if is_hang => {
@@ -73,7 +71,7 @@ fn temper(explained: &mut Explained, look: Look) {
             (finding.kind, finding.severity) = (Kind::LongWait, Severity::Warning)
         }
         // Another thread of a rank may yet enter the collective that it lacks.
-        Kind::CollectiveMismatch if is_cycle_of_ranks && !is_overdue => {
+        Kind::CollectiveMismatch if finding.has_cause(Cause::OppositeOrders) && !is_overdue => {
             finding.severity = Severity::Warning
         }
         _ => {}

@@ -297,8 +297,9 @@ impl Communicators {
     }
 }
 
-fn has_finished(area: &Area, op: OpId) -> bool {
-    area.streams.completed(op.stream as usize) >= op.position
+pub fn has_finished(area: &Area, op: OpId) -> bool {
+    let slot = op.stream as usize;
+    slot >= area.streams.slots.len() || area.streams.completed(slot) >= op.position
 }
 
 impl Recent {

@@ -2,16 +2,22 @@
 //!
 //! They are left in the process's area whenever its calls of NCCL pause, and hold until the next.
 
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::area::Area;
+use super::communicators::has_finished;
 use crate::abi::{Call, Role, clock};
 use crate::evidence::{Nccl, digest};
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// A call that is blocked may launch its kernel later.
 const REFRESH: Duration = Duration::from_secs(2);
+
+static NCCL_CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
+    (1..).map_while(Call::from_number).filter(|call| call.role() == Role::Nccl).collect()
+});
 
 #[derive(Default)]
 pub struct Publisher {
@@ -21,12 +27,10 @@ pub struct Publisher {
 
 /// It changes with every call that could change the counts. None if NCCL has never been called.
 fn stamp(area: &Area) -> Option<u64> {
-    let calls = (1..).map_while(Call::from_number).filter(|call| call.role() == Role::Nccl);
-    let calls: Vec<_> = calls.collect();
     let (mut stamp, mut is_used) = (0, false);
     for thread in area.used_threads() {
         let count = |call: &Call| thread.tallies[call.number() as usize].count.load(Relaxed);
-        let finished = calls.iter().map(count).fold(0, u64::wrapping_add);
+        let finished = NCCL_CALLS.iter().map(count).fold(0, u64::wrapping_add);
         let since_ns = thread.nccl.since_ns().unwrap_or(0);
         is_used |= finished != 0 || since_ns != 0;
         stamp = digest([stamp, finished, since_ns, count(&Call::GraphLaunch)]);
@@ -62,11 +66,7 @@ pub fn read(area: &Area) -> Option<Nccl> {
     let (then, mut nccl): (u64, Nccl) =
         serde_json::from_slice(&area.counts.read::<Vec<_>>()?).ok()?;
     for entry in &mut nccl.unfinished {
-        let all = &area.streams;
-        entry.op.take_if(|op| {
-            op.stream as usize >= all.slots.len()
-                || all.completed(op.stream as usize) >= op.position
-        });
+        entry.op.take_if(|op| has_finished(area, *op));
     }
     nccl.unfinished.retain(|entry| entry.op.is_some() || entry.tid.is_some());
     (then == now).then_some(nccl)

@@ -25,7 +25,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
         if path.is_dir() {
             files.extend(saved::files_in(path, &mut notes));
         } else if dump::is_elf(path).unwrap_or(false) {
-            outputs.spare(path)?;
+            outputs.refuse_to_replace(path)?;
             dump::add(path, &mut dumps)
                 .with_context(|| format!("cannot explain {}", path.display()))?;
         } else {
@@ -33,7 +33,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
         }
     }
     let Reports { parts, carried, signal, files, simulated, notes: more } = Reports::read(&files);
-    files.iter().try_for_each(|file| outputs.spare(file))?;
+    files.iter().try_for_each(|file| outputs.refuse_to_replace(file))?;
     let count = files.len();
     notes.unreadable.extend(more.unreadable);
     notes.skipped.extend(more.skipped);

@@ -91,7 +91,10 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
     let mut relay = Relay::new(args.dump_signal).context("cannot catch signals")?;
     let mut outputs = args.output.open(global)?;
     outputs.add(args.trace.as_deref(), Format::Trace)?;
-    args.gate.baseline.iter().try_for_each(|baseline| outputs.spare(&expand(baseline)))?;
+    args.gate
+        .baseline
+        .iter()
+        .try_for_each(|baseline| outputs.refuse_to_replace(&expand(baseline)))?;
     let mut command = Command::new(&args.program[0]);
     command.args(&args.program[1..]);
     libraries::configure(&mut command, stamp.simulation.as_ref())?;

@@ -174,6 +174,10 @@ impl Finding {
         of_root.or_else(|| self.threads.first()?.location.as_ref())
     }
 
+    pub fn has_cause(&self, cause: Cause) -> bool {
+        self.evidence.get("cause").is_some_and(|own| *own == super::name_of(cause))
+    }
+
     /// Each as `test_model.py::test_loss`.
     pub fn test_names(&self) -> Vec<String> {
         let name = |test: &Frame| {
