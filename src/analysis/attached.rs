@@ -50,8 +50,12 @@ pub fn measurements(job: Job) -> AttachMeasurements {
 }
 
 /// Whether more samples could turn a wait into a hang. Once there is an error, only the waits that
-/// began at about the same time are followed to their timeout.
-pub fn is_undecided(findings: &[Finding], timeout: Duration) -> bool {
+/// began at about the same time are followed to their timeout. New waits could keep coming, so the
+/// job is `followed` for little longer than that.
+pub fn is_undecided(findings: &[Finding], followed: Duration, timeout: Duration) -> bool {
+    if followed >= timeout.saturating_add(SAME_TIME) {
+        return false;
+    }
     let is_error = |it: &Finding| it.severity == Severity::Error && !it.kind.is_inconclusive();
     let earliest = if findings.iter().any(is_error) { SAME_TIME } else { timeout };
     let young = units::to_millis(timeout.saturating_sub(earliest))..units::to_millis(timeout);
@@ -160,7 +164,9 @@ mod tests {
     fn a_wait_is_followed_to_its_timeout_unless_a_much_older_one_is_a_hang() {
         let hang = Finding::error(Kind::Hang, "").evidence("blocked_ms", 30_100);
         let wait = |ms: u32| Finding::warning(Kind::LongWait, "").evidence("blocked_ms", ms);
-        let is_undecided = |all: &[Finding]| is_undecided(all, Duration::from_secs(30));
+        let timeout = Duration::from_secs(30);
+        assert!(!is_undecided(&[wait(1000)], timeout + SAME_TIME, timeout));
+        let is_undecided = |all: &[Finding]| is_undecided(all, timeout, timeout);
         assert!(is_undecided(&[wait(1000)]) && is_undecided(&[hang.clone(), wait(29_900)]));
         assert!(!is_undecided(&[wait(30_100)]) && !is_undecided(&[hang, wait(1000)]));
     }

@@ -86,6 +86,11 @@ impl Sampler {
             || (self.samples >= FEWEST_SAMPLES && time >= self.settings.duration)
     }
 
+    /// From the first sample to the last.
+    pub fn followed(&self) -> Duration {
+        clock::between(self.first_done_ns, self.last_begun_ns)
+    }
+
     /// Waits until the next sample is due, and takes it.
     pub fn sample(&mut self) {
         self.pause();
@@ -220,8 +225,7 @@ impl Sampler {
 
     pub fn job(&self) -> Job {
         // Whatever has lasted through every sample has outlasted this.
-        let hang =
-            clock::between(self.first_done_ns, self.last_begun_ns).min(self.settings.duration);
+        let hang = self.followed().min(self.settings.duration);
         let time = clock::between(self.began_ns, self.last_begun_ns);
         let look = Look { samples: self.samples, time, hang_timeout: self.settings.hang_timeout };
         Job {

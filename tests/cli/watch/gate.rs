@@ -150,6 +150,16 @@ fn an_update_keeps_patterns_and_reasons_and_drops_what_no_longer_occurs() {
 }
 
 #[test]
+fn a_file_may_begin_with_a_dot_but_an_empty_one_matches_nothing() {
+    let scratch = checkout();
+    let known = scratch.read("known.toml");
+    scratch.write("known.toml", known.replace(FILE, &format!("./{FILE}"))).gated(SUITE, "", 0);
+    scratch.write("known.toml", known.replace(FILE, "")).gated(SUITE, "", 1);
+    let text = scratch.with_arrays(&format!("{GATE} --update-baseline"), &[FILE]).expect(0).stderr;
+    assert!(text.contains("Baseline saved: 5 added, 5 removed, 5 in all"), "{text}");
+}
+
+#[test]
 fn code_that_was_compiled_in_another_folder_is_still_accepted() {
     let source = format!("exec(compile({SUITE:?}, '/old/checkout/{FILE}', 'exec'))");
     let scratch = checkout();
