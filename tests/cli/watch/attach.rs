@@ -94,6 +94,8 @@ fn a_callback_that_needs_a_waiting_threads_mutex_is_a_suspect_though_its_stream_
 fn a_mutex_that_a_queued_callback_may_unlock_is_no_deadlock() {
     let scratch = Scratch::new();
     let running = scratch.start_python("", IDLE, "callback_unlocks");
+    // Only the shim's records show the callback, and they begin with the first driver call.
+    await_text(&running, "started");
     let place = format!("idle.py:{}", marked_line(IDLE, "awaits the callback"));
     attach_until(&running, 0, |it| {
         let places = it["measurements"]["places"].to_string();
