@@ -133,9 +133,10 @@ pub fn of(command: &str) -> Notes {
             ],
             statuses: &[
                 ("0", "no error was found"),
-                ("1", "a fault, a hang or a mismatch was found"),
+                ("1", "a fault, a hang or a mismatch was found, or a run failed its gate"),
                 ("2", "bad arguments, the reports of two jobs, or a file that cannot be read"),
-                ("3", "a report is missing, or the files show nothing to explain"),
+                ("3", "a report is missing or stale, or the files show nothing to explain"),
+                ("128+N", "a run was ended by signal N, and nothing failed"),
             ],
         },
         "report" => probe(
@@ -153,7 +154,7 @@ pub fn of(command: &str) -> Notes {
                 ("0", "no regression and no outlier"),
                 ("1", "a regression, an outlier, or a failed run in a fleet"),
                 BAD_INPUT,
-                ("3", "the runs cannot be compared, are too few, or one has no verdict"),
+                ("3", "the runs cannot be compared, are too few, or one was not concluded"),
             ],
         },
         _ => Notes::default(),

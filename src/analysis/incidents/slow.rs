@@ -7,7 +7,7 @@ use crate::abi::Role;
 use crate::analysis::advice::{self, Reason};
 use crate::analysis::lines::{self, cures};
 use crate::analysis::rules::driver_lock;
-use crate::analysis::threads;
+use crate::analysis::{places, threads};
 use crate::evidence::{CallSpan, Facts, Incident, Language, Limits, Place, Process};
 use crate::report::model::{Cause, Finding, Kind, Link, ThreadRole, ThreadState, What};
 use crate::units;
@@ -110,7 +110,7 @@ pub fn hidden_sync(process: &Process, incident: &Incident, limits: Limits) -> Op
 fn chain(victim: &ThreadState, culprit: &ThreadState) -> Vec<Link> {
     let call = |thread: &ThreadState, text: String, inferred| {
         let name = thread.call.clone();
-        let at = crate::analysis::places::at(thread.location.as_ref());
+        let at = places::at(thread.location.as_ref());
         let text = format!("{text} in {}{at}", name.as_deref().unwrap_or_default());
         Link {
             what: What::Call,

@@ -59,9 +59,7 @@ fn excuses(cause: RoundCause, neighbours: Option<&Neighbours>) -> bool {
 /// judged together, and a warning that several wait modes give is given once.
 pub fn findings(parts: Vec<Finding>, stalls: &[Stalls], threshold: Duration) -> Vec<Finding> {
     // The launch that blocks under such a variable is no stall of the GPU's.
-    let launches_block = parts.iter().any(|finding| {
-        finding.evidence.get("cause").is_some_and(|cause| cause == "launch-blocking")
-    });
+    let launches_block = parts.iter().any(|finding| finding.has_cause(Cause::LaunchBlocking));
     let mut findings: Vec<Finding> = Vec::new();
     for finding in parts.into_iter().filter(|finding| finding.kind != Kind::Stall) {
         if finding.severity == Severity::Error || findings.iter().all(|f| f.kind != finding.kind) {

@@ -175,7 +175,7 @@ impl Finding {
     }
 
     pub fn has_cause(&self, cause: Cause) -> bool {
-        self.evidence.get("cause").is_some_and(|own| *own == super::name_of(cause))
+        self.evidence.get("cause").is_some_and(|own| *own == name_of(cause))
     }
 
     /// Each as `test_model.py::test_loss`.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::Tracker;
+use super::{Tracker, waits};
 use crate::abi::record::{CallEvent, EventKind};
 use crate::abi::{Code, Role};
 use crate::collect::preload::hangs;
@@ -56,9 +56,7 @@ impl Tracker {
             }
         }
         if call.time >= self.settings.limits.threshold {
-            let kind =
-                if event.kind == EventKind::CALLBACK { WaitKind::Callback } else { WaitKind::Call };
-            self.history.slow(Wait { kind, span: call }, &mut self.process);
+            self.history.slow(Wait { kind: waits::kind_of(event), span: call }, &mut self.process);
         }
     }
 

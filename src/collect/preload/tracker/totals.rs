@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Tracker;
+use super::{Tracker, waits};
 use crate::abi::Call;
-use crate::abi::record::{EventKind, Tally, Thread};
+use crate::abi::record::{Tally, Thread};
 use crate::evidence::{Process, Times, Totals, Wait, WaitKind};
 
 impl Tracker {
@@ -60,12 +60,10 @@ impl Tracker {
         if self.settings.keeps_timeline {
             let recent =
                 self.area.used_threads().iter().flat_map(Thread::recent).filter_map(|event| {
-                    let kind = if event.kind == EventKind::CALLBACK {
-                        WaitKind::Callback
-                    } else {
-                        WaitKind::Call
-                    };
-                    Some(Wait { kind, span: self.span(&event, event.ended_ns)? })
+                    Some(Wait {
+                        kind: waits::kind_of(&event),
+                        span: self.span(&event, event.ended_ns)?,
+                    })
                 });
             let others = self
                 .waits

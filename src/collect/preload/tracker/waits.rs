@@ -84,6 +84,10 @@ impl Tracker {
     }
 }
 
+pub(super) fn kind_of(event: &CallEvent) -> WaitKind {
+    if event.kind == EventKind::CALLBACK { WaitKind::Callback } else { WaitKind::Call }
+}
+
 fn name_of(thread: &Thread) -> String {
     let bytes = thread.name.each_ref().map(|word| word.load(Relaxed).to_ne_bytes());
     let name = bytes.as_flattened().split(|&byte| byte == 0).next().unwrap_or_default();
