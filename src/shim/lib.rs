@@ -13,42 +13,11 @@ extern crate core as std;
 #[allow(unused_imports, reason = "the tool uses the rest")]
 mod abi;
 
-mod arch;
-mod attach;
-mod autograd;
-mod binding;
-mod call;
-mod callback;
-mod captures;
-mod cfi;
-mod contexts;
-mod copies;
-mod deepbind;
-mod driver;
-mod end_events;
-mod exports;
-mod failure;
-mod getter;
-mod imports;
-mod julia;
-mod kernels;
-mod lifetime;
-mod loads;
-mod local;
-mod lookup;
-mod marks;
-mod native;
-mod nccl;
-mod objects;
-mod polling;
-mod python;
-mod querier;
-mod sites;
-mod streams;
-mod sys;
-mod waits;
-mod weak;
-mod work;
+mod calls;
+mod hooks;
+mod process;
+mod progress;
+mod stacks;
 
 /// AddressSanitizer refuses to start behind a preloaded library, unless told that it may.
 #[unsafe(no_mangle)]

@@ -1,0 +1,120 @@
+//! Stream captures, and what goes into graphs.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use crate::abi::record::{CallEvent, EventKind, Flags, OpRef, Priority};
+use crate::abi::{Call, Code, Role};
+use crate::calls::intercepted::InterceptedCall;
+use crate::calls::{callback, kernels};
+use crate::progress::{driver, querier};
+use crate::stacks::sites::Depth;
+
+/// The captures that have begun and were not seen to end. While there is none, no stream is asked.
+static IN_PROGRESS: AtomicU32 = AtomicU32::new(0);
+
+#[inline]
+pub fn any() -> bool {
+    IN_PROGRESS.load(SeqCst) != 0
+}
+
+pub fn on_fork() {
+    IN_PROGRESS.store(0, SeqCst);
+}
+
+/// The id of the capture that takes the stream's work. It is zero where that is not known.
+#[inline]
+pub fn of_stream(handle: u64) -> Option<u64> {
+    any().then(|| ask(handle)).flatten()
+}
+
+fn ask(handle: u64) -> Option<u64> {
+    let (mut status, mut id) = (0, 0);
+    // SAFETY: the program is about to use the same stream.
+    let code = unsafe { driver::capture_info(handle, &mut status, &mut id) };
+    (code != Code::SUCCESS || status != 0).then_some(id)
+}
+
+/// Makes a call that begins or ends a capture, and tells the supervisor.
+pub fn run(intercepted: &mut InterceptedCall) {
+    let handle = intercepted.stream_handle().unwrap_or(0);
+    intercepted.event.op =
+        intercepted.slot(handle).map_or(OpRef::default(), |slot| OpRef::new(slot, 0));
+    if intercepted.call.role() == Role::BeginCapture {
+        let _exclusion = querier::exclude(None);
+        IN_PROGRESS.fetch_add(1, SeqCst);
+        intercepted.invoke();
+        if !intercepted.succeeded() {
+            IN_PROGRESS.fetch_sub(1, SeqCst);
+            return;
+        }
+        let mode = if intercepted.call == Call::StreamBeginCapture { 1 } else { 5 };
+        intercepted.event.extra = intercepted.arguments.int(mode).into();
+    } else {
+        let capture = of_stream(handle);
+        intercepted.invoke();
+        // An end on the wrong thread or stream may leave the capture running.
+        if capture.is_some() && (intercepted.succeeded() || ask(handle).is_none()) {
+            IN_PROGRESS.fetch_sub(1, SeqCst);
+        }
+        // SAFETY: the second argument is null, or is where the driver has written the graph.
+        let graph = || unsafe { (intercepted.arguments[1] as *const u64).as_ref().copied() };
+        intercepted.event.object = intercepted.succeeded().then(graph).flatten().unwrap_or(0);
+        intercepted.event.extra = capture.unwrap_or(0);
+        if Code(intercepted.event.code).is_capture_error() {
+            return;
+        }
+    }
+    intercepted.slots.process.queue.push(&intercepted.event, Priority::Context);
+}
+
+/// Makes a call whose work goes into a graph, and not into its stream.
+#[cold]
+pub fn add_node(intercepted: &mut InterceptedCall, capture: u64) {
+    intercepted.event.flags = Flags::CAPTURED;
+    intercepted.invoke_with(callback::second_argument(intercepted, None));
+    let process = intercepted.slots.process;
+    if intercepted.call.records_event() {
+        process.streams.events.remove(intercepted.arguments[0]);
+    }
+    if intercepted.succeeded() && intercepted.call.can_stall_stream() {
+        let node = CallEvent { kind: EventKind::GRAPH_NODE, extra: capture, ..intercepted.event };
+        process.queue.push(&node, Priority::Detail);
+    }
+}
+
+/// Follows a successful call that may concern a graph. Says whether the supervisor must hear of it.
+pub fn follow_graph(intercepted: &mut InterceptedCall) -> bool {
+    use Call::*;
+    let arguments = intercepted.arguments;
+    match intercepted.call {
+        GraphInstantiate | GraphInstantiateWithFlags | GraphInstantiateWithParams | GraphClone => {
+            (intercepted.event.object, intercepted.event.extra) =
+                (intercepted.result(), arguments[1]);
+        }
+        GraphExecUpdate => intercepted.event.extra = arguments[1],
+        GraphAddChildGraphNode => {
+            (intercepted.event.object, intercepted.event.extra) = (arguments[1], arguments[4])
+        }
+        GraphAddKernelNode => {
+            // SAFETY: the driver has just read the parameters, which start with the function.
+            intercepted.event.name =
+                kernels::name_of(intercepted, unsafe { *(arguments[4] as *const u64) });
+            (intercepted.event.kind, intercepted.event.extra) =
+                (EventKind::GRAPH_NODE, arguments[1]);
+            intercepted.note_site(Depth::Whole);
+        }
+        // The graph now has a node that is not followed.
+        GraphAddNode
+        | GraphAddHostNode
+        | GraphAddEventWaitNode
+        | GraphAddBatchMemOpNode
+        | GraphAddExternalSemaphoresWaitNode => {
+            (intercepted.event.kind, intercepted.event.extra) =
+                (EventKind::GRAPH_NODE, arguments[1]);
+            intercepted.note_site(Depth::Whole);
+        }
+        GraphDestroy | GraphExecDestroy => {}
+        _ => return false,
+    }
+    true
+}

@@ -1,0 +1,155 @@
+//! Launches: the kernel's name and grid, and whether it has run before.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{ptr, slice};
+
+use crate::abi::rank::is_nccl_kernel;
+use crate::abi::record::{Flags, Op};
+use crate::abi::{Call, Code};
+use crate::calls::intercepted::InterceptedCall;
+use crate::calls::work::Plan;
+use crate::progress::{driver, end_events};
+use crate::stacks::native;
+use crate::stacks::sites::Depth;
+
+const LONGEST_NAME: usize = 4096;
+/// The attribute that lets a launch overlap its predecessor, which a mark between them would undo.
+const PROGRAMMATIC_SERIALIZATION: u32 = 6;
+
+// What is kept about a handle: the text of its name, these bits, and the unloads when it was learnt.
+const NAME_MASK: u64 = (1 << 24) - 1;
+const LAUNCHED: u64 = 1 << 24;
+/// It came from `cuLibraryGetKernel`, so it is a `CUkernel` and no `CUfunction`.
+const IS_KERNEL: u64 = 1 << 25;
+/// The program's own native code launches it, so Python's frames do not give the line.
+const HAS_OWN_CODE: u64 = 1 << 26;
+
+/// Changes whenever a handle may have passed to another kernel.
+static UNLOADS: AtomicU32 = AtomicU32::new(1);
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct Configuration {
+    shape: [u32; 6],
+    shared_bytes: u32,
+    stream: u64,
+    /// Each has its id in its first word.
+    attributes: *const [u64; 9],
+    attribute_count: u32,
+}
+
+pub fn on_unload() {
+    UNLOADS.fetch_add(1, Relaxed);
+}
+
+#[inline(always)]
+pub fn describe(intercepted: &mut InterceptedCall, op: &mut Op, plan: &mut Plan) {
+    let arguments = intercepted.arguments;
+    plan.may_be_marked = true;
+    let (function, shape) = match intercepted.call {
+        Call::LaunchKernel | Call::LaunchCooperativeKernel => {
+            let size = |index| arguments.int(index);
+            (arguments[0], [size(1), size(2), size(3), size(4), size(5), size(6)])
+        }
+        Call::LaunchKernelEx if arguments[0] != 0 => {
+            // SAFETY: the argument points to a configuration.
+            let configuration = unsafe { &*(arguments[0] as *const Configuration) };
+            plan.may_be_marked = !configuration.may_overlap();
+            if !plan.may_be_marked {
+                end_events::on_overlapping_launch();
+            }
+            (arguments[1], configuration.shape)
+        }
+        Call::GraphLaunch => return op.object = arguments[0],
+        Call::Launch | Call::LaunchGrid | Call::LaunchGridAsync => (arguments[0], [0; 6]),
+        _ => return,
+    };
+    (op.grid_x, op.grid_yz) = (shape[0], [shape[1] as u16, shape[2] as u16]);
+    op.block = [shape[3] as u16, shape[4] as u16, shape[5] as u16];
+    let kernels = &intercepted.slots.process.streams.kernels;
+    let is_current =
+        |known: &u64| known & LAUNCHED != 0 && known >> 32 == UNLOADS.load(Relaxed).into();
+    let known =
+        kernels.get(function).filter(is_current).unwrap_or_else(|| learn(intercepted, function));
+    intercepted.event.name = (known & NAME_MASK) as u32;
+    if known & HAS_OWN_CODE != 0 {
+        plan.depth = Depth::Whole;
+    }
+}
+
+impl Configuration {
+    fn may_overlap(&self) -> bool {
+        let count = if self.attributes.is_null() { 0 } else { self.attribute_count as usize };
+        // SAFETY: the configuration has that many attributes.
+        let attributes = || unsafe { slice::from_raw_parts(self.attributes, count) };
+        count > 0
+            && attributes()
+                .iter()
+                .any(|it| it[0] as u32 == PROGRAMMATIC_SERIALIZATION && it[1] as u32 != 0)
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn learn(intercepted: &mut InterceptedCall, function: u64) -> u64 {
+    intercepted.enter();
+    let kernels = &intercepted.slots.process.streams.kernels;
+    let old = kernels.get(function).unwrap_or(0);
+    let name = u64::from(name_of(intercepted, function));
+    if old & LAUNCHED == 0 || old & NAME_MASK != name {
+        intercepted.event.flags.set(Flags::FIRST_LAUNCH);
+    }
+    let walk =
+        native::Walk::from(intercepted.arguments.caller, intercepted.local.stack.get(), true);
+    let own_code = if walk.has_own_code() { HAS_OWN_CODE } else { 0 };
+    let known =
+        u64::from(UNLOADS.load(Relaxed)) << 32 | own_code | old & IS_KERNEL | LAUNCHED | name;
+    if function != 0 {
+        kernels.set(function, known, |_| true);
+    }
+    known
+}
+
+/// The text of a kernel's name, or zero. Before CUDA 12.3 it is known only from the look-up.
+pub fn name_of(intercepted: &InterceptedCall, function: u64) -> u32 {
+    let old = intercepted.slots.process.streams.kernels.get(function).unwrap_or(0);
+    let mut ways = [driver::function_name, driver::kernel_name];
+    if old & IS_KERNEL != 0 {
+        ways.reverse();
+    }
+    let mut name = ptr::null();
+    // SAFETY: each refuses a handle of the other kind.
+    let mut ask = |way: &unsafe fn(&mut _, u64) -> Code| unsafe { way(&mut name, function) };
+    let is_named = function != 0 && ways.iter().any(|way| ask(way) == Code::SUCCESS);
+    match is_named && !name.is_null() {
+        // SAFETY: the driver has given a C string.
+        true => store(intercepted, unsafe { CStr::from_ptr(name) }),
+        false => (old & NAME_MASK) as u32,
+    }
+}
+
+fn store(intercepted: &InterceptedCall, name: &CStr) -> u32 {
+    if is_nccl_kernel(name.to_bytes()) {
+        intercepted.slots.process.has_nccl_kernels.store(1, Relaxed);
+    }
+    let text = name.to_bytes().iter().copied().take(LONGEST_NAME);
+    intercepted.slots.process.sites.arena.add_text(text).unwrap_or(0)
+}
+
+/// Follows `cuModuleGetFunction` or `cuLibraryGetKernel`. Says whether the kernel is a new one.
+pub fn looked_up(intercepted: &mut InterceptedCall) -> bool {
+    let (kernels, function) = (&intercepted.slots.process.streams.kernels, intercepted.result());
+    if function == 0 || intercepted.arguments[2] == 0 {
+        return false;
+    }
+    // SAFETY: the driver has just read the name.
+    let name = store(intercepted, unsafe { CStr::from_ptr(intercepted.arguments[2] as *const _) });
+    let is_kernel = if intercepted.call == Call::LibraryGetKernel { IS_KERNEL } else { 0 };
+    let is_new = kernels.get(function).is_none_or(|old| old & NAME_MASK != u64::from(name));
+    if is_new {
+        kernels.set(function, is_kernel | u64::from(name), |_| true);
+    }
+    (intercepted.event.name, intercepted.event.object) = (name, intercepted.arguments[1]);
+    is_new
+}

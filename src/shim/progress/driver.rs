@@ -1,0 +1,82 @@
+//! The calls that the shim makes itself. They go straight to the driver, and are not recorded.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::abi::Code;
+use crate::hooks::lookup;
+use crate::process::sys;
+
+const RELAXED_CAPTURE: u32 = 2;
+
+macro_rules! functions {
+    ($($name:ident = $symbol:literal($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_camel_case_types)]
+        enum Index { $($name,)* }
+        const SYMBOLS: &[&CStr] = &[$($symbol,)*];
+
+        $(
+            /// Gives `NOT_SUPPORTED` if the driver lacks the function.
+            ///
+            /// # Safety
+            /// The handles and pointers must be valid.
+            #[inline]
+            pub unsafe fn $name($($argument: $type),*) -> Code {
+                type Function = Option<unsafe extern "C" fn($($type),*) -> Code>;
+                // SAFETY: that is its signature, and the caller answers for the arguments.
+                unsafe {
+                    let address = ADDRESSES[Index::$name as usize].load(Relaxed);
+                    let function = std::mem::transmute::<usize, Function>(address);
+                    function.map_or(Code::NOT_SUPPORTED, |function| function($($argument),*))
+                }
+            }
+        )*
+    };
+}
+
+functions! {
+    version = c"cuDriverGetVersion"(version: &mut u32);
+    context_id = c"cuCtxGetId"(context: u64, id: &mut u64);
+    set_context = c"cuCtxSetCurrent"(context: u64);
+    primary_state = c"cuDevicePrimaryCtxGetState"(device: u32, flags: &mut u32, active: &mut u32);
+    register = c"cuMemHostRegister_v2"(address: usize, bytes: usize, flags: u32);
+    device_address = c"cuMemHostGetDevicePointer_v2"(out: &mut u64, address: usize, flags: u32);
+    pointer_attributes = c"cuPointerGetAttributes"(count: u32, names: &u32, values: &*mut u32, pointer: u64);
+    write_value = c"cuStreamWriteValue32_v2"(stream: u64, address: u64, value: u32, flags: u32);
+    query = c"cuStreamQuery"(stream: u64);
+    create_event = c"cuEventCreate"(event: &mut u64, flags: u32);
+    record_event = c"cuEventRecord"(event: u64, stream: u64);
+    query_event = c"cuEventQuery"(event: u64);
+    capture_info = c"cuStreamGetCaptureInfo"(stream: u64, status: &mut u32, id: &mut u64);
+    exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(mode: &mut u32);
+    function_name = c"cuFuncGetName"(name: &mut *const c_char, function: u64);
+    kernel_name = c"cuKernelGetName"(name: &mut *const c_char, kernel: u64);
+}
+
+static ADDRESSES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; SYMBOLS.len()];
+
+/// Looks the functions up, and gives the path of the driver.
+pub fn find_functions() -> Option<&'static CStr> {
+    // SAFETY: the name is a C string. The library stays loaded from now on.
+    let library = unsafe { sys::dlopen(c"libcuda.so.1".as_ptr(), sys::IF_LOADED) };
+    let find = |symbol| (library != 0).then(|| lookup::find(library, symbol)).flatten();
+    for (address, symbol) in ADDRESSES.iter().zip(SYMBOLS) {
+        address.store(find(symbol).unwrap_or(0), Relaxed);
+    }
+    let file = find(c"cuInit").and_then(sys::describe);
+    sys::dlerror();
+    // SAFETY: the loader gives a C string, which lasts as long as the library.
+    file.map(|info| unsafe { CStr::from_ptr(info.file) })
+}
+
+/// Runs calls that would otherwise break a capture on another thread. None if that cannot be done.
+pub fn beside_captures<T>(calls: impl FnOnce() -> T) -> Option<T> {
+    let mut mode = RELAXED_CAPTURE;
+    // SAFETY: the call takes only the reference.
+    (unsafe { exchange_capture_mode(&mut mode) } == Code::SUCCESS).then(|| {
+        let result = calls();
+        // SAFETY: as above.
+        unsafe { exchange_capture_mode(&mut mode) };
+        result
+    })
+}

@@ -1,0 +1,8 @@
+//! Where a call came from.
+
+pub mod autograd;
+pub mod cfi;
+pub mod julia;
+pub mod native;
+pub mod python;
+pub mod sites;
