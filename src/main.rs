@@ -9,6 +9,7 @@ mod collect;
 mod commands;
 mod cuda;
 mod evidence;
+mod history;
 mod inspect;
 mod launch;
 mod names;

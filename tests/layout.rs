@@ -13,10 +13,11 @@ const PARTS: &[(&str, &[&str])] = &[
     ("system", &[]),
     ("cuda", &[]),
     ("evidence", &[]),
+    ("history", &["evidence"]),
     ("report", &["evidence", "system"]),
     ("analysis", &["evidence", "report::model"]),
     ("inspect", &["evidence", "system"]),
-    ("collect", &["inspect", "evidence", "system"]),
+    ("collect", &["inspect", "history", "evidence", "system"]),
     ("launch", &["system"]),
     ("probe", &["cuda", "system", "report::model"]),
     ("cli", &["probe", "report", "evidence", "system"]),
@@ -86,8 +87,8 @@ fn an_arrow_that_points_the_wrong_way_is_found() {
 }
 
 #[test]
-fn the_analysis_does_no_io() {
-    for (_, path, text) in sources().iter().filter(|it| it.0 == "analysis") {
+fn the_history_and_the_analysis_do_no_io() {
+    for (_, path, text) in sources().iter().filter(|it| it.0 == "analysis" || it.0 == "history") {
         for word in ["std::fs", "std::io", "std::env", "std::process", "Instant", "now_ns()"] {
             assert!(!text.contains(word), "{} uses {word}", path.display());
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The newest CUDA release whose calls the table has.
-pub const KNOWN_CUDA_VERSION: u32 = 13020;
+pub const KNOWN_CUDA_VERSION: u32 = 13050;
 const MOST_VERSIONS: usize = 4;
 /// On x86-64 a 64-byte handle is copied to the stack, which takes as much as 14 arguments would.
 const WITH_IPC_HANDLE: u8 = if cfg!(target_arch = "x86_64") { 14 } else { 3 };
@@ -174,6 +174,26 @@ impl Call {
     /// Whether it is a collective that no rank can finish before all have begun it.
     pub const fn needs_all_ranks(self) -> bool {
         matches!(self.transfer(), Some(Transfer { peer: None, .. }))
+    }
+
+    /// Whether it queues a copy, a fill or the like, which takes time but always ends.
+    #[inline]
+    pub const fn moves_data(self) -> bool {
+        use Call::*;
+        matches!(self.role(), Role::Copy | Role::CopyAsync)
+            || matches!(
+                self,
+                MemsetD8Async
+                    | MemsetD16Async
+                    | MemsetD32Async
+                    | MemsetD2D8Async
+                    | MemsetD2D16Async
+                    | MemsetD2D32Async
+                    | MemPrefetchAsync
+                    | MemPrefetchBatchAsync
+                    | MemDiscardAndPrefetchBatchAsync
+                    | MemBatchDecompressAsync
+            )
     }
 
     pub const fn writes_value(self) -> bool {

@@ -14,6 +14,7 @@ pub mod python;
 pub mod rank;
 pub mod record;
 pub mod scenario;
+pub mod unwrapped;
 
 pub use call::{Call, Role};
 #[allow(unused_imports, reason = "only the shim reads arguments")]

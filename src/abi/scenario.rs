@@ -8,6 +8,10 @@ pub const AT_VAR: &str = "GPU_STREAMDIAG_SIM_AT";
 pub const STALL_VAR: &str = "GPU_STREAMDIAG_SIM_STALL_NS";
 /// How many GPUs there are. Only the last one misbehaves.
 pub const GPUS_VAR: &str = "GPU_STREAMDIAG_SIM_GPUS";
+/// If it is set, the use of a handle whose object has ended aborts the process.
+pub const STRICT_VAR: &str = "GPU_STREAMDIAG_SIM_STRICT";
+/// How many bytes a copy or a fill moves in a microsecond. If it is not set, they take no time.
+pub const BANDWIDTH_VAR: &str = "GPU_STREAMDIAG_SIM_BYTES_PER_US";
 
 macro_rules! scenarios {
     ($($variant:ident $name:literal $help:literal,)*) => {

@@ -1,4 +1,4 @@
-//! The one table of driver calls, checked against `cuda.h` of CUDA 13.2. The calls of NCCL
+//! The one table of driver calls, checked against `cuda.h` of CUDA 13.5. The calls of NCCL
 //! come last, and are checked against `nccl.h` of NCCL 2.29.
 //!
 //! A row has the call and its role, and then each of its versions: the CUDA release that brought
@@ -6,7 +6,8 @@
 //! that CUDA 3.2 and 10.1 replaced had other arguments, and are left alone.
 //!
 //! Every call that can block or queue work is listed. A getter has no versions, so the shim does
-//! not wrap it, and it is listed only if the probes or the shim name it.
+//! not wrap it, and it is listed only if the probes or the shim name it. The header's other calls
+//! are in `unwrapped.rs`, and `scripts/check_header.py` lists any that are in neither.
 
 /// A call's name: `cu` and its variant, unless its row gives another.
 macro_rules! name_of {
@@ -23,7 +24,7 @@ macro_rules! with_calls {
     ($receiver:ident) => {
         $receiver! {
             Init: Init, (2000, 1, Nowhere, [""]);
-            CtxCreate: CreateContext, (3020, 3, Nowhere, ["_v2"]), (11040, 5, Nowhere, ["_v3"]), (12050, 4, Nowhere, ["_v4"]);
+            CtxCreate: CreateContext, (2000, 3, Nowhere, [""]), (3020, 3, Nowhere, ["_v2"]), (11040, 5, Nowhere, ["_v3"]), (12050, 4, Nowhere, ["_v4"]);
             DevicePrimaryCtxRetain: RetainContext, (7000, 2, Nowhere, [""]);
             CtxDestroy: EndContext, (2000, 1, Nowhere, [""]), (4000, 1, Nowhere, ["_v2"]);
             CtxDetach: EndContext, (2000, 1, Nowhere, [""]);
@@ -32,6 +33,7 @@ macro_rules! with_calls {
             CtxPopCurrent: SwitchContext, (2000, 1, Nowhere, [""]), (4000, 1, Nowhere, ["_v2"]);
             CtxPushCurrent: SwitchContext, (2000, 1, Nowhere, [""]), (4000, 1, Nowhere, ["_v2"]);
             CtxSetCurrent: SwitchContext, (4000, 1, Nowhere, [""]);
+            CheckpointOperationComplete: Configure, (13040, 1, Nowhere, [""]);
             CheckpointProcessCheckpoint: Configure, (12080, 2, Nowhere, [""]);
             CheckpointProcessLock: Configure, (12080, 2, Nowhere, [""]);
             CheckpointProcessRestore: Configure, (12080, 2, Nowhere, [""]);
@@ -68,6 +70,11 @@ macro_rules! with_calls {
             ImportExternalMemory: Map, (10000, 2, Nowhere, [""]);
             IpcGetMemHandle: Map, (4010, 2, Nowhere, [""]);
             IpcOpenMemHandle: Map, (4010, WITH_IPC_HANDLE, Nowhere, [""]), (11000, WITH_IPC_HANDLE, Nowhere, ["_v2"]);
+            LogicalEndpointAddDevice: Map, (13030, 2, Nowhere, [""]);
+            LogicalEndpointBindAddr: Map, (13030, 6, Nowhere, [""]);
+            LogicalEndpointBindMem: Map, (13030, 7, Nowhere, [""]);
+            LogicalEndpointCreate: Map, (13030, 2, Nowhere, [""]);
+            LogicalEndpointImport: Map, (13030, 3, Nowhere, [""]);
             MemAddressReserve: Map, (10020, 5, Nowhere, [""]);
             MemAdvise: Map, (8000, 4, Nowhere, [""]), (12020, 4, Nowhere, ["_v2"]);
             MemCreate: Map, (10020, 4, Nowhere, [""]);
@@ -90,6 +97,8 @@ macro_rules! with_calls {
             DeviceGraphMemTrim: Unmap, (11040, 1, Nowhere, [""]);
             GraphicsUnregisterResource: Unmap, (3000, 1, Nowhere, [""]);
             IpcCloseMemHandle: Unmap, (4010, 1, Nowhere, [""]);
+            LogicalEndpointDestroy: Unmap, (13030, 1, Nowhere, [""]);
+            LogicalEndpointUnbind: Unmap, (13030, 4, Nowhere, [""]);
             MemAddressFree: Unmap, (10020, 2, Nowhere, [""]);
             MemPoolDestroy: Unmap, (11020, 1, Nowhere, [""]);
             MemPoolTrimTo: Unmap, (11020, 2, Nowhere, [""]);
@@ -165,6 +174,7 @@ macro_rules! with_calls {
             MemsetD2D8: Copy, (3020, 5, Default, ["_v2" "_v2_ptds"]);
             MemsetD32: Copy, (3020, 3, Default, ["_v2" "_v2_ptds"]);
             MemsetD8: Copy, (3020, 3, Default, ["_v2" "_v2_ptds"]);
+            FabricCpyBatchAsync: CopyAsync, (13050, 4, At(3), ["" "_ptsz"]);
             Memcpy2DAsync: CopyAsync, (3020, 2, At(1), ["_v2" "_v2_ptsz"]);
             Memcpy3DAsync: CopyAsync, (3020, 2, At(1), ["_v2" "_v2_ptsz"]);
             Memcpy3DBatchAsync: CopyAsync, (12080, 5, At(4), ["" "_ptsz"]), (13000, 4, At(3), ["_v2" "_v2_ptsz"]);
@@ -209,8 +219,9 @@ macro_rules! with_calls {
             StreamWriteValue32: Enqueue, (8000, 4, At(0), ["" "_ptsz"]), (11070, 4, At(0), ["_v2" "_v2_ptsz"]);
             StreamWriteValue64: Enqueue, (9000, 4, At(0), ["" "_ptsz"]), (11070, 4, At(0), ["_v2" "_v2_ptsz"]);
             WaitExternalSemaphoresAsync: Enqueue, (10000, 4, At(3), ["" "_ptsz"]);
-            StreamBeginCapture: BeginCapture, (10010, 2, At(0), ["_v2" "_v2_ptsz"]);
+            StreamBeginCapture: BeginCapture, (10000, 1, At(0), ["" "_ptsz"]), (10010, 2, At(0), ["_v2" "_v2_ptsz"]);
             StreamBeginCaptureToGraph: BeginCapture, (12030, 6, At(0), ["" "_ptsz"]);
+            StreamBeginRecaptureToGraph: BeginCapture, (13030, 5, At(0), ["" "_ptsz"]);
             StreamEndCapture: EndCapture, (10000, 2, At(0), ["" "_ptsz"]);
             GreenCtxStreamCreate: CreateStream, (12050, 4, Nowhere, [""]);
             StreamCreate: CreateStream, (2000, 2, Nowhere, [""]);
@@ -236,7 +247,7 @@ macro_rules! with_calls {
             GraphAddMemFreeNode: Other, (11040, 5, Nowhere, [""]);
             GraphAddMemcpyNode: Other, (10000, 6, Nowhere, [""]);
             GraphAddMemsetNode: Other, (10000, 6, Nowhere, [""]);
-            GraphAddNode: Other, (12020, 5, Nowhere, [""]), (12030, 6, Nowhere, ["_v2"]);
+            GraphAddNode: Other, (12020, 5, Nowhere, [""]), (12030, 6, Nowhere, ["_v2"]), (13040, 6, Nowhere, ["_v3"]);
             GraphBatchMemOpNodeSetParams: Other, (11070, 2, Nowhere, [""]);
             GraphClone: Other, (10000, 2, Nowhere, [""]);
             GraphConditionalHandleCreate: Other, (12030, 5, Nowhere, [""]);
@@ -270,7 +281,7 @@ macro_rules! with_calls {
             GraphMemcpyNodeSetParams: Other, (10000, 2, Nowhere, [""]);
             GraphMemsetNodeSetParams: Other, (10000, 2, Nowhere, [""]);
             GraphNodeSetEnabled: Other, (11060, 3, Nowhere, [""]);
-            GraphNodeSetParams: Other, (12020, 2, Nowhere, [""]);
+            GraphNodeSetParams: Other, (12020, 2, Nowhere, [""]), (13040, 2, Nowhere, ["_v2"]);
             GraphReleaseUserObject: Other, (11030, 3, Nowhere, [""]);
             GraphRemoveDependencies: Other, (10000, 4, Nowhere, [""]), (12030, 5, Nowhere, ["_v2"]);
             GraphRetainUserObject: Other, (11030, 4, Nowhere, [""]);

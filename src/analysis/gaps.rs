@@ -11,7 +11,7 @@ pub fn losses(job: &Job) -> Losses {
 }
 
 pub fn findings(job: &Job) -> impl Iterator<Item = Finding> {
-    dropped(job).into_iter().chain(unseen(job))
+    dropped(job).into_iter().chain(unseen(job)).chain(unknown_call(job))
 }
 
 fn dropped(job: &Job) -> Option<Finding> {
@@ -54,6 +54,14 @@ fn unseen(job: &Job) -> Option<Finding> {
         .remedy(remedy)
         .evidence("pids", Vec::from_iter(job.unseen.iter().map(|process| process.pid)));
     Some(finding.cause(Cause::UnseenProcess))
+}
+
+fn unknown_call(job: &Job) -> Option<Finding> {
+    let call = job.processes.iter().find_map(|process| process.unknown_call.as_ref())?;
+    let finding = Finding::warning(Kind::Incomplete, format!("watch did without progress marks, because it cannot follow {call}"))
+        .detail("That call may end a stream or a context, or begin a capture. A stuck or faulted launch is named only among all since the last completed wait.")
+        .remedy("A later release of gpu-streamdiag may know the call.");
+    Some(finding.call(call).cause(Cause::UnknownCall))
 }
 
 /// `bar` is what, if anything, is known to keep the shim out of the program.

@@ -77,6 +77,9 @@ pub struct Process {
     /// Whether `CUDA_LAUNCH_BLOCKING` was set.
     #[serde(skip_serializing_if = "is_default")]
     pub launches_block: bool,
+    /// A call that it found and the shim cannot follow, after which it had no progress marks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_call: Option<String>,
     pub first_work_ns: Option<u64>,
     /// A moment shortly before it first launched a kernel.
     pub first_launch_ns: Option<u64>,

@@ -55,7 +55,10 @@ pub struct Stream {
     pub kind: StreamKind,
     /// Counted from 1 in the order of creation. A default stream has none.
     pub number: Option<u32>,
+    /// For a stream of a green context, this is the primary context.
     pub context: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub green_context: u64,
     /// Every operation up to this position has finished.
     pub completed: u64,
     /// The position of the last operation.
@@ -71,6 +74,9 @@ pub struct Stream {
     /// For how long it may show none, if the work up to its next mark goes at its recent pace.
     #[serde(skip_serializing_if = "is_default")]
     pub expected: Duration,
+    /// The longest that the copies and fills up to its next mark can take. `expected` includes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub transfer_time: Duration,
     /// Whether its oldest unfinished operations have been forgotten.
     #[serde(skip_serializing_if = "is_default")]
     pub has_forgotten: bool,
@@ -158,6 +164,11 @@ impl Stream {
     /// By how much its next sign of progress is late.
     pub fn lateness(&self) -> Duration {
         self.stalled.saturating_sub(self.expected)
+    }
+
+    /// Whether the driver or a mark shows that it has unfinished work.
+    pub fn is_known_busy(&self) -> bool {
+        self.is_busy || self.unreached_mark.is_some()
     }
 
     /// The last listed operation at or before a position.

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::thread::{self, ThreadId};
 
 use crate::abi::Code;
+use crate::config::CONFIG;
 use crate::result::Result;
 use crate::schedule::Work;
 use crate::world::{Id, World};
@@ -30,6 +31,11 @@ impl Capture {
     }
 
     pub fn add(&mut self, work: Work) -> Result {
+        // Only a tool would write a value into a capture, and the graph is then not the program's.
+        assert!(
+            !CONFIG.is_strict || !matches!(work, Work::WriteValue { .. }),
+            "a write was captured"
+        );
         self.work.as_mut().ok_or(Code::STREAM_CAPTURE_INVALIDATED)?.push(work);
         Ok(())
     }

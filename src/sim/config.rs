@@ -5,7 +5,9 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::abi::scenario::{AT_VAR, GPUS_VAR, SCENARIO_VAR, STALL_VAR, Scenario};
+use crate::abi::scenario::{
+    AT_VAR, BANDWIDTH_VAR, GPUS_VAR, SCENARIO_VAR, STALL_VAR, STRICT_VAR, Scenario,
+};
 
 pub struct Config {
     scenario: Option<Scenario>,
@@ -17,6 +19,8 @@ pub struct Config {
     pub queue_depth: usize,
     pub launch_blocking: bool,
     pub eager_loading: bool,
+    pub is_strict: bool,
+    pub bytes_per_us: u64,
 }
 
 pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
@@ -33,6 +37,8 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
             Ok("4x") => 4094,
             _ => 1022,
         },
+        is_strict: env::var_os(STRICT_VAR).is_some(),
+        bytes_per_us: number(BANDWIDTH_VAR, 0),
         launch_blocking: number("CUDA_LAUNCH_BLOCKING", 0) != 0,
         eager_loading: env::var("CUDA_MODULE_LOADING").is_ok_and(|v| v == "EAGER"),
     }

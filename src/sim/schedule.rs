@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::abi::Code;
 use crate::kernel::{Kernel, Progress};
@@ -30,8 +30,8 @@ pub enum Work {
         stream: Id,
         op: u64,
     },
-    /// A copy or a fill, which takes no time.
-    Transfer,
+    /// A copy or a fill, with how long it takes and when it began.
+    Transfer(Duration, Option<Instant>),
     WriteValue {
         address: usize,
         value: u32,
@@ -85,6 +85,7 @@ impl World {
         let mut pending = self.pending_in(own.context);
         pending.retain(|&(other, _)| {
             other != id
+                && self.streams[&other].context == own.context
                 && self.streams[&other].blocking
                 && (legacy == Some(id) || legacy == Some(other))
         });
@@ -100,7 +101,10 @@ impl World {
 
     /// The last unfinished operation of each of a context's streams.
     pub fn pending_in(&self, context: Id) -> Vec<(Id, u64)> {
-        let busy = self.streams.iter().filter(|(_, s)| s.context == context && !s.queue.is_empty());
+        let busy = self.streams.iter().filter(|(_, stream)| {
+            (stream.context == context || self.owner(stream.context) == context)
+                && !stream.queue.is_empty()
+        });
         busy.map(|(&id, stream)| (id, stream.last)).collect()
     }
 
@@ -172,7 +176,9 @@ impl World {
                 true
             }
             Work::After { stream, op } => *stream == id || self.has_finished(*stream, *op),
-            Work::Transfer => true,
+            Work::Transfer(time, began) => {
+                began.get_or_insert_with(Instant::now).elapsed() >= *time
+            }
             &mut Work::WriteValue { address, value } => {
                 self.word(context, address).into_iter().for_each(|word| word.store(value, SeqCst));
                 true

@@ -12,7 +12,7 @@ use crate::capture::Capture;
 use crate::config::CONFIG;
 use crate::fault::Faults;
 use crate::kernel::Program;
-use crate::result::Result;
+use crate::result::{Result, dead_handle};
 use crate::schedule::{Callback, Op, Work};
 
 /// An opaque handle. Handles are never reused.
@@ -48,6 +48,8 @@ pub struct World {
 pub struct Context {
     pub device: i32,
     pub retains: u32,
+    /// For a green context: the primary one.
+    pub primary: Option<Id>,
     /// Its default stream, or none once it is destroyed.
     pub legacy: Option<Id>,
     pub sticky_error: Option<Code>,
@@ -128,6 +130,20 @@ impl World {
         context.sticky_error.map_or(Ok(()), Err)
     }
 
+    /// Only a primary context's handle outlasts its end.
+    pub fn check_handle(&self, id: Id) -> Result {
+        let is_alive = self.contexts.get(&id).is_some_and(|context| context.legacy.is_some());
+        match is_alive || self.primaries.values().any(|&primary| primary == id) {
+            true => Ok(()),
+            false => Err(dead_handle("a context", Code::INVALID_CONTEXT)),
+        }
+    }
+
+    /// The context that a context's memory belongs to.
+    pub fn owner(&self, id: Id) -> Id {
+        self.contexts.get(&id).and_then(|context| context.primary).unwrap_or(id)
+    }
+
     pub fn context(&mut self, id: Id) -> &mut Context {
         self.contexts.entry(id).or_default()
     }
@@ -143,7 +159,7 @@ impl World {
             _ => handle,
         };
         let stream = self.streams.get(&id).filter(|stream| !stream.destroyed);
-        let context = stream.ok_or(Code::INVALID_HANDLE)?.context;
+        let context = stream.ok_or_else(|| dead_handle("a stream", Code::INVALID_HANDLE))?.context;
         self.usable(context).map(|()| (id, context))
     }
 

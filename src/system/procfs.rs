@@ -87,3 +87,7 @@ pub fn descendants(spared: &[u32]) -> Vec<u32> {
     }
     family.split_off(1)
 }
+
+pub fn has_thread(pid: u32, tid: u32) -> bool {
+    std::path::Path::new(&format!("/proc/{pid}/task/{tid}")).exists()
+}

@@ -82,6 +82,10 @@ impl Flags {
     pub const SYNCHRONIZES: Self = Self(128);
     /// A call of NCCL within a group, which does nothing before the group ends.
     pub const GROUPED: Self = Self(256);
+    /// A programmatic dependent launch, which may start before the launch in front of it has ended.
+    pub const DEPENDENT: Self = Self(512);
+    /// A progress mark was due before the operation, but could not be placed safely.
+    pub const MARK_MISSED: Self = Self(1024);
 
     #[inline]
     pub fn has(self, flag: Self) -> bool {

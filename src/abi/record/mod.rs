@@ -23,7 +23,9 @@ pub use queue::{Priority, Queue};
 #[allow(unused_imports, reason = "only the shim writes")]
 pub use sites::{Arena, Site, SiteFrame, Sites};
 #[allow(unused_imports, reason = "only the shim writes")]
-pub use stream::{CONTEXTS, Context, END_EVENTS, Op, OpRef, RING, STREAMS, Stream, Streams};
+pub use stream::{
+    END_EVENTS, MARK_PAGES, MarkPage, Op, OpRef, RING, STREAMS, Stream, Streams, UNKNOWN_SIZE,
+};
 pub use thread::{Tally, Thread};
 
 /// Holds a token, then the path of the header, whose name has the same token in it.
@@ -100,6 +102,8 @@ pub struct Process {
     pub launches_block: AtomicU32,
     /// Non-zero once one of NCCL's kernels has been met.
     pub has_nccl_kernels: AtomicU32,
+    /// The text of the first call that the shim cannot follow, and for which it does without marks.
+    pub unknown_call: AtomicU32,
     /// When it first gave the GPU work, or zero.
     pub first_work_ns: AtomicU64,
     /// Calls on threads that found no slot, and callbacks that could not be wrapped.

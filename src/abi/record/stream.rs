@@ -3,17 +3,19 @@
 //! A stream's operations have positions, counted from 1. The count goes on when a slot passes from
 //! a destroyed stream to a new one, so a reference to an old operation always reads as finished.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use super::event::Shared;
 use super::{Flags, Map, PAGE};
 
 pub const STREAMS: usize = 1024;
-pub const CONTEXTS: usize = 64;
+pub const MARK_PAGES: usize = 64;
 pub const END_EVENTS: usize = 1024;
 /// How many of a stream's last operations are kept. It is twice what a launch queue takes.
 pub const RING: u64 = 2048;
+/// The size of a transfer whose arguments are not read.
+pub const UNKNOWN_SIZE: u64 = u64::MAX;
 const POSITION_BITS: u32 = 48;
 const POSITION_MASK: u64 = (1 << POSITION_BITS) - 1;
 
@@ -46,7 +48,8 @@ pub struct Op {
     pub queued_ns: u64,
     /// The graph, event, address or host function concerned.
     pub object: u64,
-    /// The [`OpRef`] that an event wait waits for, an awaited value, or a callback's argument.
+    /// The [`OpRef`] that an event wait waits for, an awaited value, a callback's argument, or
+    /// the bytes of a transfer.
     pub extra: u64,
     pub site: u32,
     pub tid: u32,
@@ -77,8 +80,16 @@ pub struct Stream {
     /// Every operation up to this position is known to have finished.
     completed: AtomicU64,
     pub handle: AtomicU64,
+    /// Its context. For a stream of a green context, this is the primary one where that is known.
     pub context: AtomicU64,
-    /// The index of its context's page of marks plus one, or zero if it has had no mark.
+    /// Its green context, or zero.
+    pub green_context: AtomicU64,
+    /// What its life and its marks depend on. It is zero if the shim has not seen the stream and
+    /// its context being made, and so cannot know when they end.
+    pub owner: AtomicU64,
+    /// The highest id of a call site that has queued work on it.
+    pub newest_site: AtomicU32,
+    /// The index of its owner's page of marks plus one, or zero if it has had no mark.
     pub mark_page: AtomicU32,
     /// Zero for a default stream. The others count from 1, in the order of their creation.
     pub number: AtomicU32,
@@ -103,18 +114,20 @@ impl Stream {
     pub const PER_THREAD: u32 = 2;
     pub const BLOCKING: u32 = 3;
     pub const NON_BLOCKING: u32 = 4;
+    /// Stands for a green context that has been destroyed, since its handle may be used again.
+    pub const DETACHED: u64 = 1;
 
     /// The last position, and whether every operation up to it has reached the driver.
     #[inline]
     pub fn queued(&self) -> (u64, bool) {
-        let counter = self.counter.load(Acquire);
+        let counter = self.counter.load(SeqCst);
         (counter & POSITION_MASK, counter <= POSITION_MASK)
     }
 
     /// Takes the next position, and says whether no other thread is queueing.
     #[inline]
     pub fn begin_queueing(&self) -> (u64, bool) {
-        let counter = self.counter.fetch_add(1 << POSITION_BITS | 1, Acquire);
+        let counter = self.counter.fetch_add(1 << POSITION_BITS | 1, SeqCst);
         ((counter & POSITION_MASK) + 1, counter <= POSITION_MASK)
     }
 
@@ -137,24 +150,24 @@ impl Stream {
     }
 }
 
-/// A context in which marks are placed.
+/// A page of marks. Its registration with the driver ends with its owner.
 #[repr(C)]
-pub struct Context {
-    /// Zero while the slot is free.
-    pub handle: AtomicU64,
-    /// The driver's id, which changes when a primary context is reset.
-    pub id: AtomicU64,
-    /// The device's address of the page of marks, or zero if there is none yet.
-    pub marks: AtomicU64,
+pub struct MarkPage {
+    /// Zero while the page is free.
+    pub owner: AtomicU64,
+    /// Whether it is registered, and may be written to.
+    pub is_ready: AtomicU32,
+    /// The context of the events below, or zero if there are none.
+    pub events_context: AtomicU64,
     /// Events of the shim's own, each with the [`OpRef`] of the launch that it last followed.
     pub end_events: [[AtomicU64; 2]; END_EVENTS],
 }
 
 #[repr(C, align(65536))]
 pub struct Streams {
-    /// For each context and stream, the low bits of the position of the last mark that the GPU reached.
-    pub marks: [[AtomicU32; PAGE / 4]; CONTEXTS],
-    pub contexts: [Context; CONTEXTS],
+    /// For each page and stream, the low bits of the position of the last mark that the GPU reached.
+    pub marks: [[AtomicU32; PAGE / 4]; MARK_PAGES],
+    pub pages: [MarkPage; MARK_PAGES],
     /// How many slots have ever been taken, and how many streams the program has created.
     pub used: AtomicU32,
     pub created: AtomicU32,
@@ -164,8 +177,10 @@ pub struct Streams {
     pub untracked: AtomicU64,
     /// Launches that had no mark because none could be placed safely.
     pub unmarked: AtomicU64,
-    /// The supervisor raises the first to have the driver asked which streams are busy. The
-    /// second follows it. The third is non-zero once there is a thread to ask.
+    /// One bit for each slot about which the driver is to be asked.
+    pub to_query: [AtomicU64; STREAMS / 64],
+    /// The supervisor raises the first to have that done. The second follows it. The third is
+    /// non-zero once there is a thread to ask.
     pub queries_wanted: AtomicU32,
     pub queries_done: AtomicU32,
     pub can_query: AtomicU32,
@@ -179,17 +194,30 @@ pub struct Streams {
     rings: [[Entry; RING as usize]; STREAMS],
 }
 
+fn set_bits(words: impl Iterator<Item = u64>) -> impl Iterator<Item = usize> {
+    words.enumerate().flat_map(|(index, mut bits)| {
+        std::iter::from_fn(move || {
+            let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(64 * index + bit)
+        })
+    })
+}
+
 impl Streams {
     /// The slots whose streams have been given work.
     pub fn active(&self) -> impl Iterator<Item = usize> {
-        self.active.iter().enumerate().flat_map(|(index, word)| {
-            let mut bits = word.load(Relaxed);
-            std::iter::from_fn(move || {
-                let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
-                bits &= bits - 1;
-                Some(64 * index + bit)
-            })
-        })
+        set_bits(self.active.iter().map(|word| word.load(Relaxed)))
+    }
+
+    /// Takes the slots about which the driver is to be asked.
+    pub fn take_queries(&self) -> impl Iterator<Item = usize> {
+        set_bits(self.to_query.iter().map(|word| word.swap(0, Relaxed)))
+    }
+
+    /// Whether all that was queued on a stream is known to have finished.
+    pub fn is_idle(&self, slot: usize) -> bool {
+        self.completed(slot) >= self.slots[slot].queued().0
     }
 
     #[inline]

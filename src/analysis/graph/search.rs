@@ -8,7 +8,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::{Certainty, Edge, Graph, Step};
+use super::{Certainty, Edge, Graph, Rule, Step};
 use crate::abi::{Call, Role};
 use crate::analysis::scene::{Node, Part, Scene};
 use crate::evidence::StreamKind;
@@ -149,7 +149,9 @@ impl<'a> Search<'a> {
         };
         let running: Vec<_> = reach.into_iter().filter(may_run).collect();
         let can_stall = |&node: &Node| {
-            self.scene.op(node).is_none_or(|(_, op)| match op.call {
+            self.scene.op(node).is_none_or(|(stream, op)| match op.call {
+                // A transfer always ends, but the launch before long ones may have finished.
+                call if call.moves_data() => stream.transfer_time >= self.scene.limits.hang / 2,
                 // The event may have been recorded by a graph, or by another process.
                 Call::StreamWaitEvent => op.awaits.is_none(),
                 // A callback that had begun would lead to its thread.
@@ -170,6 +172,23 @@ impl<'a> Search<'a> {
         }
         candidates.sort_by_key(|&node| (self.scene.op(node).map(|(_, op)| op.queued_ns), node));
         candidates
+    }
+
+    /// Whether something shows that a wait's candidates have not all finished. A call that waits
+    /// only in passing, as a free does, may be held up by something else.
+    pub fn is_proven_unfinished(&self, trace: &Trace) -> bool {
+        let Some(first) = trace.path.iter().position(|step| self.scene.op(step.0).is_some()) else {
+            return true;
+        };
+        let is_in_passing = trace.path[first]
+            .1
+            .is_some_and(|edge| matches!(edge.rule, Rule::Context | Rule::LazyLoading))
+            && self
+                .scene
+                .thread(trace.path[first - 1].0)
+                .and_then(|thread| thread.call.as_ref())
+                .is_some_and(|call| !call.call.is_explicit_wait());
+        !is_in_passing || trace.path[first..].iter().any(|step| self.unfinished.contains(&step.0))
     }
 
     /// Whether an operation has reached the GPU, and nothing shows that it has not started.

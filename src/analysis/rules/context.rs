@@ -37,7 +37,10 @@ fn wait_for_context(
     let context = if call.call == Call::CtxDestroy { call.object } else { call.context };
     let (waiter, may_share) =
         (subject.thread_node(call.tid), |other| context == 0 || other == 0 || other == context);
-    for stream in subject.streams().filter(|stream| may_share(stream.context)) {
+    for stream in subject
+        .streams()
+        .filter(|stream| may_share(stream.context) || stream.green_context == context)
+    {
         if let Some(op) = stream.before(call.began_ns) {
             graph.add(waiter, subject.op_node(stream, op), rule, certainty);
         }

@@ -15,11 +15,10 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
             it.grid.iter().map(|&size| u64::from(size)).product::<u64>() >= MANY_BLOCKS
         })
     };
-    let is_unfinished = |stream: &Stream| stream.is_busy || stream.unreached_mark.is_some();
     let large: Vec<_> = subject
         .ops()
         .filter(may_have_started)
-        .filter(|it| is_large(it.1) && is_unfinished(it.0))
+        .filter(|it| is_large(it.1) && it.0.is_known_busy())
         .collect();
     for (stream, op) in subject.ops().filter(may_have_started) {
         for (other, first) in &large {

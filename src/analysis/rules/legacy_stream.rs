@@ -6,13 +6,15 @@ use crate::analysis::scene::{Node, Subject};
 use crate::evidence::StreamKind;
 
 pub fn draw(subject: &Subject, graph: &mut Graph) {
-    let mut wait = |waiter: Node, kind: StreamKind, context: u64, since_ns: u64, certainty| {
-        let others =
-            subject.streams().filter(|it| it.context == context && take_turns(kind, it.kind));
-        for (other, op) in others.filter_map(|other| Some((other, other.before(since_ns)?))) {
-            graph.add(waiter, subject.op_node(other, op), Rule::LegacyStream, certainty);
-        }
-    };
+    let mut wait =
+        |waiter: Node, kind: StreamKind, contexts: (u64, u64), since_ns: u64, certainty| {
+            let others = subject.streams().filter(|other| {
+                (other.context, other.green_context) == contexts && take_turns(kind, other.kind)
+            });
+            for (other, op) in others.filter_map(|other| Some((other, other.before(since_ns)?))) {
+                graph.add(waiter, subject.op_node(other, op), Rule::LegacyStream, certainty);
+            }
+        };
     for (stream, op) in subject.ops().filter(|(stream, _)| stream.kind != StreamKind::NonBlocking) {
         // The driver queues nothing for an empty copy, or for a wait whose event has completed.
         let certainty = match op.call.role() {
@@ -20,7 +22,13 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
             _ if op.call == Call::StreamWaitEvent => Certainty::Possible,
             _ => Certainty::Inferred,
         };
-        wait(subject.op_node(stream, op), stream.kind, stream.context, op.queued_ns, certainty);
+        wait(
+            subject.op_node(stream, op),
+            stream.kind,
+            (stream.context, stream.green_context),
+            op.queued_ns,
+            certainty,
+        );
     }
     for call in subject.calls.iter().filter(|call| call.is_on_legacy_stream) {
         // A polling loop also waits for what is queued between its queries.
@@ -32,7 +40,12 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
         wait(
             subject.thread_node(call.tid),
             StreamKind::Legacy,
-            call.context,
+            (
+                call.context,
+                call.op
+                    .and_then(|op| subject.state.work.stream(op.stream))
+                    .map_or(0, |own| own.green_context),
+            ),
             since_ns,
             Certainty::Observed,
         );

@@ -77,7 +77,7 @@ fn is_held(subject: &Subject, id: OpId, exchanges: &BTreeSet<OpId>) -> bool {
     let is_rival = |op: &Op| {
         op.position != id.position && (!is_transfer(op) || exchanges.contains(&stream.id_of(op)))
     };
-    (stream.is_busy || stream.unreached_mark.is_some())
+    stream.is_known_busy()
         && window.clone().any(|op| op.position == id.position)
         && !window.any(is_rival)
 }

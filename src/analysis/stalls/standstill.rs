@@ -60,7 +60,7 @@ fn root(group: &Group) -> Root {
 
 /// Work that is still on the GPU, for which the job may be waiting outside the driver.
 fn unfinished_work(snapshot: &Snapshot, limits: Limits) -> Option<String> {
-    let is_held = |stream: &&Stream| stream.is_busy && stream.lateness() >= limits.hang / 2;
+    let is_held = |stream: &&Stream| stream.is_known_busy() && stream.lateness() >= limits.hang / 2;
     snapshot.processes.iter().flat_map(|state| &state.work.streams).find(is_held)?;
     let scene = Scene::of(&snapshot.processes, limits);
     let graph = rules::draw(&scene);

@@ -111,7 +111,8 @@ pub fn deadlock(scene: &Scene, path: &[Step]) -> Verdict {
 
 fn blocked(group: &Group, candidates: &[Node]) -> Verdict {
     let (scene, (lead, stall)) = (group.scene, group.lead());
-    let root = roots::of_candidates(scene, candidates);
+    let mut root = roots::of_candidates(scene, candidates);
+    root.exact &= group.search.is_proven_unfinished(&lead.trace);
     let (span, call_site) = nearest_call(scene, &lead.trace.path).unwrap_or_else(|| {
         (&stall.wait.span, scene.state(lead.node).stacks.location(stall.wait.span.stack))
     });

@@ -82,7 +82,9 @@ impl Graphs {
             Call::GraphAddChildGraphNode => {
                 self.edit(event.object, |nodes| nodes.join(&source.unwrap_or_default()));
             }
-            Call::GraphDestroy | Call::GraphExecDestroy => _ = self.built.remove(&event.object),
+            Call::GraphDestroy | Call::GraphExecDestroy | Call::StreamBeginRecaptureToGraph => {
+                _ = self.built.remove(&event.object)
+            }
             Call::GraphInstantiate
             | Call::GraphInstantiateWithFlags
             | Call::GraphInstantiateWithParams

@@ -1,4 +1,4 @@
-//! A process's streams: when each last moved, and the work on it that is unfinished.
+//! Reading a process's streams: how far each has come, and the work on it that is unfinished.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,120 +9,102 @@ use rustix::thread::futex;
 use super::area::Area;
 use super::graphs::Graphs;
 use super::pauses::Pauses;
-use crate::abi::record::{self, Flags, OpRef, RING, Streams};
+use crate::abi::record::{self, Flags, OpRef, RING, Streams, UNKNOWN_SIZE};
 use crate::abi::{Call, Role, clock};
 use crate::evidence::{Kernel, Marks, Op, OpId, Stream, StreamKind, Work};
+use crate::history::progress::{Position, Progress, Window};
 use crate::inspect;
 
-/// Which of several streams has finished is worth knowing soon, since a fault would hide it.
-/// Otherwise the driver is asked this often.
-const SLOW_QUERIES: Duration = Duration::from_millis(100);
-const RECENT: Duration = Duration::from_secs(1);
 /// In a longer window, only the first and the last operation from each place are listed.
 const LONGEST_WINDOW: usize = 128;
-const MOST_BETWEEN_MARKS: usize = 64;
-/// A slow pace puts off a hang by no more than this many timeouts.
-const MOST_EXPECTED_TIMEOUTS: u32 = 8;
+const MOST_BETWEEN_MARKS: u64 = 64;
+/// What a transfer of unknown size is taken to move.
+const LARGE_TRANSFER: u64 = 1 << 30;
 
 pub struct StreamFollower {
-    longest_expected: Duration,
-    seen: HashMap<usize, Seen>,
-    queried_ns: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Seen {
-    /// The positions that had finished and that had been reached, and since when.
-    progress: (u64, u64),
-    progress_ns: u64,
-    last: u64,
-    last_ns: u64,
-    /// The time for each operation in its last steps forward, newest first. Zero is not known.
-    paces_ns: [u64; 3],
-}
-
-impl Seen {
-    fn advance(&mut self, progress: (u64, u64), now_ns: u64) {
-        let steps = progress.0.saturating_sub(self.progress.0);
-        if let Some(pace_ns) = now_ns.saturating_sub(self.progress_ns).checked_div(steps) {
-            self.paces_ns.rotate_right(1);
-            self.paces_ns[0] = pace_ns;
-        }
-        (self.progress, self.progress_ns) = (progress, now_ns);
-    }
-
-    /// Twice the time that the operations between two marks should take, less the one that runs.
-    /// One slow step says little, so it goes by the quickest of the last few.
-    fn expected(&self, all: &Streams, slot: usize) -> Duration {
-        let pace_ns = self.paces_ns.into_iter().min().unwrap_or(0);
-        let is_unmarked = |op: record::Op| !op.flags.has(Flags::MARKED);
-        let rest = (self.progress.0 + 2..=self.last).take(MOST_BETWEEN_MARKS);
-        let count = rest.take_while(|&at| all.read(slot, at).is_some_and(is_unmarked)).count();
-        Duration::from_nanos(pace_ns.saturating_mul(2 * count as u64))
-    }
+    progress: Progress,
+    marks: Marks,
 }
 
 pub fn op_id(op: OpRef) -> Option<OpId> {
     Some(OpId { stream: op.slot()? as u32, position: op.position() })
 }
 
+pub fn position(all: &Streams, slot: usize, marks: Marks) -> Position {
+    let (reached, last_mark) = (all.reached(slot), all.slots[slot].last_mark.load(Relaxed));
+    let is_marked = || all.read(slot, last_mark).is_some_and(|op| op.flags.has(Flags::MARKED));
+    Position {
+        stream: slot as u32,
+        completed: all.completed(slot),
+        reached,
+        last: all.slots[slot].queued().0,
+        // With all marks, a query also asks about the event behind the running launch.
+        is_known_busy: marks == Marks::Auto && last_mark > reached && is_marked(),
+    }
+}
+
+/// The operations of a stream up to its next mark.
+pub fn window(all: &Streams, slot: usize, marks: Marks) -> Window {
+    let (reached, last) = (all.reached(slot), all.slots[slot].queued().0);
+    let first = all.completed(slot).max(last.saturating_sub(RING)) + 1;
+    let (mut window, mut launches) = (Window::default(), 0);
+    for (position, op) in (first..=last).filter_map(|at| Some((at, all.read(slot, at)?))) {
+        if position > reached.max(first) && op.flags.has(Flags::MARKED) {
+            break;
+        }
+        let call = Call::from_number(op.call.into());
+        window.operations += 1;
+        launches += u64::from(call.is_some_and(|call| call.role() == Role::Launch));
+        window.lacks_marks |= op.flags.has(Flags::MARK_MISSED);
+        if call.is_some_and(Call::moves_data) {
+            let bytes = if op.extra == UNKNOWN_SIZE { LARGE_TRANSFER } else { op.extra };
+            (window.transfers, window.bytes) =
+                (window.transfers + 1, window.bytes.saturating_add(bytes));
+        }
+    }
+    window.lacks_marks |= marks != Marks::Off && launches > MOST_BETWEEN_MARKS;
+    window
+}
+
+/// Has the shim's thread ask the driver about the streams that are `due`, unless it is still asking.
+pub fn query(all: &Streams, due: impl FnOnce() -> Vec<u32>) {
+    let is_free = all.queries_done.load(Acquire) == all.queries_wanted.load(Relaxed);
+    let due = if is_free && all.can_query.load(Acquire) != 0 { due() } else { Vec::new() };
+    for &slot in &due {
+        all.to_query[slot as usize / 64].fetch_or(1 << (slot % 64), Relaxed);
+    }
+    if !due.is_empty() {
+        all.queries_wanted.fetch_add(1, Release);
+        let _ = futex::wake(&all.queries_wanted, futex::Flags::empty(), 1);
+    }
+}
+
 impl StreamFollower {
-    pub fn new(hang: Duration) -> Self {
-        let longest_expected = hang.saturating_mul(MOST_EXPECTED_TIMEOUTS);
-        Self { longest_expected, seen: HashMap::new(), queried_ns: 0 }
+    pub fn new(hang: Duration, marks: Marks) -> Self {
+        Self { progress: Progress::new(hang), marks }
     }
 
     pub fn tick(&mut self, all: &Streams, now_ns: u64) {
-        let (mut unfinished, mut youngest_quiet) = (0, None::<Duration>);
-        for slot in all.active() {
-            let seen = self.seen.entry(slot).or_default();
-            let (progress, last) =
-                ((all.completed(slot), all.reached(slot)), all.slots[slot].queued().0);
-            // An idle stream has made all the progress that it can.
-            if seen.progress != progress || seen.progress.0 >= seen.last {
-                seen.advance(progress, now_ns);
-            }
-            if std::mem::replace(&mut seen.last, last) != last {
-                seen.last_ns = now_ns;
-            }
-            unfinished += usize::from(progress.0 < last);
-            if progress.0 < last && seen.last_ns < now_ns {
-                let quiet = clock::between(seen.last_ns, now_ns);
-                youngest_quiet = Some(youngest_quiet.map_or(quiet, |other| other.min(quiet)));
-            }
-        }
-        let is_due = youngest_quiet.is_some_and(|quiet| {
-            (unfinished > 1 && quiet < RECENT)
-                || clock::between(self.queried_ns, now_ns).min(quiet) >= SLOW_QUERIES
-        });
-        let is_free = all.queries_done.load(Acquire) == all.queries_wanted.load(Relaxed);
-        if is_due && is_free && all.can_query.load(Acquire) != 0 {
-            self.queried_ns = now_ns;
-            all.queries_wanted.fetch_add(1, Release);
-            let _ = futex::wake(&all.queries_wanted, futex::Flags::empty(), 1);
-        }
+        all.active()
+            .for_each(|slot| self.progress.advance(position(all, slot, self.marks), now_ns));
+        query(all, || self.progress.take_queries(now_ns));
     }
 
     /// For how long a stream has shown no progress.
     pub fn stalled(&self, stream: u32, now_ns: u64) -> Duration {
-        self.seen
-            .get(&(stream as usize))
-            .map_or(Duration::ZERO, |it| clock::between(it.progress_ns, now_ns))
+        clock::between(self.progress.moved_ns(stream).unwrap_or(now_ns), now_ns)
     }
 
-    /// For how long a stream may show none, at its recent pace.
+    /// For how long a stream may show none.
     pub fn expected(&self, all: &Streams, stream: u32) -> Duration {
-        let slot = stream as usize;
-        let expected = self.seen.get(&slot).map(|seen| seen.expected(all, slot));
-        expected.unwrap_or_default().min(self.longest_expected)
+        self.progress.expected(stream, window(all, stream as usize, self.marks))
     }
 
     /// Whether some stream is probably working its way to its next mark.
     pub fn is_under_way(&self, all: &Streams, now_ns: u64) -> bool {
-        self.seen.iter().any(|(&slot, seen)| {
-            seen.progress.0 < seen.last
-                && clock::between(seen.progress_ns, now_ns) < self.expected(all, slot as u32)
-        })
+        self.progress
+            .busy_streams()
+            .any(|stream| self.stalled(stream, now_ns) < self.expected(all, stream))
     }
 
     /// The unfinished work. `awaited` are the operations that threads wait for or are queueing.
@@ -146,10 +128,11 @@ impl StreamFollower {
             .chain(awaited.iter().copied())
             .collect();
         let stream = |log: &Log| {
-            let since_ns = self.seen.get(&log.slot).map_or(now_ns, |seen| seen.progress_ns);
+            let since_ns = self.progress.moved_ns(log.slot as u32).unwrap_or(now_ns);
             let (stalled, expected) =
                 (pauses.awake(since_ns, now_ns), self.expected(all, log.slot as u32));
-            Stream { stalled, expected, ..log.evidence(area, &awaited) }
+            let transfer_time = window(all, log.slot, marks).transfer_time();
+            Stream { stalled, expected, transfer_time, ..log.evidence(area, &awaited) }
         };
         let streams: Vec<_> =
             logs.iter().map(stream).filter(|it| !it.ops.is_empty() || it.has_forgotten).collect();
@@ -261,6 +244,7 @@ impl Log {
             },
             number: Some(stream.number.load(Relaxed)).filter(|&number| number != 0),
             context: stream.context.load(Relaxed),
+            green_context: stream.green_context.load(Relaxed),
             completed: self.completed,
             last: self.last,
             reached_mark: Some(self.reached).filter(|&reached| reached > self.completed),
@@ -268,6 +252,7 @@ impl Log {
             is_busy: stream.seen_busy.load(Relaxed) == self.last,
             stalled: Duration::ZERO,
             expected: Duration::ZERO,
+            transfer_time: Duration::ZERO,
             has_forgotten: self.last - self.completed > RING,
             ops: ops
                 .iter()

@@ -321,6 +321,7 @@ fn worth_saving(mut job: Job) -> Job {
             || !process.loads.is_empty()
             || !process.nccl.is_unused()
             || process.rank.is_some()
+            || process.unknown_call.is_some()
             || process.losses != Default::default()
     });
     job

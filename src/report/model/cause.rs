@@ -58,6 +58,7 @@ pub enum Cause {
     NoCudaCalls,
     NotStarted,
     RecordFull,
+    UnknownCall,
     UnseenProcess,
     // What `attach` could not see.
     Debugger,

@@ -17,6 +17,11 @@ pub fn any() -> bool {
     IN_PROGRESS.load(SeqCst) != 0
 }
 
+/// From now on a capture may begin unseen.
+pub fn ask_always() {
+    IN_PROGRESS.fetch_add(1 << 30, SeqCst);
+}
+
 pub fn on_fork() {
     IN_PROGRESS.store(0, SeqCst);
 }
@@ -47,8 +52,13 @@ pub fn run(intercepted: &mut InterceptedCall) {
             IN_PROGRESS.fetch_sub(1, SeqCst);
             return;
         }
-        let mode = if intercepted.call == Call::StreamBeginCapture { 1 } else { 5 };
-        intercepted.event.extra = intercepted.arguments.int(mode).into();
+        let arguments = intercepted.arguments;
+        (intercepted.event.extra, intercepted.event.object) = match intercepted.call {
+            Call::StreamBeginCaptureToGraph => (arguments.int(5).into(), 0),
+            Call::StreamBeginRecaptureToGraph => (arguments.int(1).into(), arguments[2]),
+            _ if intercepted.binding.version() > 1 => (arguments.int(1).into(), 0),
+            _ => (0, 0),
+        };
     } else {
         let capture = of_stream(handle);
         intercepted.invoke();

@@ -13,6 +13,7 @@ use crate::hooks::exports::Export;
 use crate::hooks::lookup;
 use crate::process::attach::Slots;
 use crate::process::local::Local;
+use crate::progress::unknown;
 use crate::stacks::autograd;
 use crate::stacks::sites::{self, Depth};
 
@@ -191,7 +192,15 @@ impl InterceptedCall<'_> {
                 captures::run(self);
                 return false;
             }
+            _ if matches!(call, Call::GreenCtxCreate | Call::GreenCtxDestroy) => {
+                contexts::run(self)
+            }
             _ if call == Call::StreamDestroy => streams::destroy(self),
+            // The driver does not say which streams such a capture takes the work of.
+            _ if call == Call::StreamBeginCaptureToCig => {
+                unknown::found(call.name().as_bytes());
+                self.invoke();
+            }
             _ => self.invoke(),
         }
         self.succeeded() && (self.follow() || is_followed)

@@ -14,7 +14,7 @@ use crate::stacks::native;
 use crate::stacks::sites::Depth;
 
 const LONGEST_NAME: usize = 4096;
-/// The attribute that lets a launch overlap its predecessor, which a mark between them would undo.
+/// The attribute that lets a launch overlap its predecessor as far as the two kernels allow.
 const PROGRAMMATIC_SERIALIZATION: u32 = 6;
 
 // What is kept about a handle: the text of its name, these bits, and the unloads when it was learnt.
@@ -55,8 +55,8 @@ pub fn describe(intercepted: &mut InterceptedCall, op: &mut Op, plan: &mut Plan)
         Call::LaunchKernelEx if arguments[0] != 0 => {
             // SAFETY: the argument points to a configuration.
             let configuration = unsafe { &*(arguments[0] as *const Configuration) };
-            plan.may_be_marked = !configuration.may_overlap();
-            if !plan.may_be_marked {
+            if configuration.may_overlap() {
+                intercepted.event.flags.set(Flags::DEPENDENT);
                 end_events::on_overlapping_launch();
             }
             (arguments[1], configuration.shape)

@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::abi::record::{STREAMS, Stream, Streams};
+use crate::abi::record::{CallEvent, STREAMS, Stream, Streams, Thread};
 use crate::abi::{Call, StreamArgument};
 use crate::calls::intercepted::InterceptedCall;
+use crate::progress::owners::{self, Context};
 use crate::progress::querier;
 
 pub const LEGACY: u64 = 1;
@@ -44,8 +45,10 @@ impl InterceptedCall<'_> {
     #[inline(always)]
     fn stream_key(&self, handle: u64) -> u64 {
         match handle {
-            LEGACY => self.event.context | 1,
-            PER_THREAD => self.event.context << 16 ^ per_thread_tag(self.event.tid),
+            LEGACY => self.local.context.get().own_handle() | 1,
+            PER_THREAD => {
+                self.local.context.get().own_handle() << 16 ^ per_thread_tag(self.event.tid)
+            }
             _ => handle,
         }
     }
@@ -66,16 +69,22 @@ impl InterceptedCall<'_> {
     /// The slot of a stream, which gets one now if it is a default stream or was created unseen.
     #[inline(always)]
     pub fn slot(&self, handle: u64) -> Option<usize> {
-        let kind = match handle {
-            LEGACY => Stream::LEGACY,
-            PER_THREAD => Stream::PER_THREAD,
-            _ => Stream::NON_BLOCKING,
-        };
-        self.known_slot(handle).or_else(|| self.take_slot(handle, kind))
+        self.known_slot(handle).or_else(|| self.take_first_slot(handle))
     }
 
     #[cold]
-    fn take_slot(&self, handle: u64, kind: u32) -> Option<usize> {
+    fn take_first_slot(&self, handle: u64) -> Option<usize> {
+        // The thread may still have a context that another thread has destroyed.
+        let context = owners::find(self.local.context.get().own_handle());
+        match handle {
+            LEGACY => self.take_slot(handle, Stream::LEGACY, context),
+            PER_THREAD => self.take_slot(handle, Stream::PER_THREAD, context),
+            _ => self.take_slot(handle, Stream::NON_BLOCKING, Context { owner: 0, ..context }),
+        }
+    }
+
+    #[cold]
+    fn take_slot(&self, handle: u64, kind: u32, context: Context) -> Option<usize> {
         (0..SPINS).find(|_| !TAKING.swap(true, Acquire))?;
         let slot = self.known_slot(handle).or_else(|| {
             let (all, key) = (&self.slots.process.streams, self.stream_key(handle));
@@ -85,12 +94,16 @@ impl InterceptedCall<'_> {
             let number = if is_default { 0 } else { all.created.fetch_add(1, Relaxed) + 1 };
             stream.complete(stream.queued().0);
             stream.mark_page.store(0, Relaxed);
-            stream.last_mark.store(0, Relaxed);
+            stream.last_mark.store(stream.queued().0, Relaxed);
+            stream.next_mark_ns.store(0, Relaxed);
+            stream.newest_site.store(0, Relaxed);
             stream.handle.store(
                 if kind == Stream::PER_THREAD { self.event.tid.into() } else { handle },
                 Relaxed,
             );
-            stream.context.store(self.event.context, Relaxed);
+            stream.context.store(context.handle, Relaxed);
+            stream.green_context.store(context.green, Relaxed);
+            stream.owner.store(context.owner, Relaxed);
             stream.number.store(number, Relaxed);
             stream.kind.store(kind, Relaxed);
             stream.key.store(key, Release);
@@ -109,7 +122,7 @@ fn per_thread_tag(tid: u32) -> u64 {
 fn free_slot(all: &Streams) -> Option<usize> {
     let used = (all.used.load(Relaxed) as usize).min(STREAMS);
     let is_destroyed = |&slot: &usize| all.slots[slot].key.load(Relaxed) == 0;
-    let is_idle = |&slot: &usize| all.completed(slot) >= all.slots[slot].queued().0;
+    let is_idle = |&slot: &usize| all.is_idle(slot);
     let fresh = || (used < STREAMS).then(|| all.used.fetch_add(1, Relaxed) as usize);
     let slot = (0..used).filter(is_destroyed).find(is_idle).or_else(fresh).or_else(|| {
         let start = NEXT_EVICTED.fetch_add(1, Relaxed);
@@ -133,16 +146,18 @@ fn used(all: &Streams) -> impl Iterator<Item = &Stream> {
 
 pub fn created(intercepted: &InterceptedCall) {
     let all = &intercepted.slots.process.streams;
-    let flags = intercepted.arguments.int(if intercepted.call == Call::GreenCtxStreamCreate {
-        2
-    } else {
-        1
-    });
+    let (arguments, current) = (intercepted.arguments, intercepted.local.context.get());
+    let (flags, context) = match intercepted.call {
+        Call::GreenCtxStreamCreate => {
+            (arguments.int(2), owners::find_green(arguments[1]).map_or(0, |(context, _)| context))
+        }
+        _ => (arguments.int(1), current.own_handle()),
+    };
     let handle = intercepted.result();
     // The handle may have belonged to a stream whose end was not seen.
     intercepted.known_slot(handle).into_iter().for_each(|slot| release(all, &all.slots[slot]));
     let kind = if flags & NON_BLOCKING_FLAG == 0 { Stream::BLOCKING } else { Stream::NON_BLOCKING };
-    intercepted.take_slot(handle, kind);
+    intercepted.take_slot(handle, kind, owners::find(context));
 }
 
 pub fn destroy(intercepted: &mut InterceptedCall) {
@@ -151,24 +166,48 @@ pub fn destroy(intercepted: &mut InterceptedCall) {
         intercepted.enter();
         let _exclusion = querier::exclude(Some(slot));
         // After this, nothing but a wait for the whole context could show that its work has ended.
-        querier::ask_before_destroying(all, slot);
+        querier::ask_here(all, slot, 0);
         release(all, &all.slots[slot]);
     }
     intercepted.invoke();
 }
 
-pub fn on_context_end(all: &Streams, context: u64) {
-    for stream in used(all).filter(|stream| stream.context.load(Relaxed) == context) {
+/// Keeps the shim from using the streams again. Their work stays in the record.
+pub fn forget(all: &Streams, is_ending: impl Fn(&Stream) -> bool) {
+    used(all).filter(|stream| is_ending(stream)).for_each(|stream| release(all, stream));
+}
+
+/// Takes the work of forgotten streams for finished, since their context has ended.
+pub fn complete_forgotten(all: &Streams, has_ended: impl Fn(&Stream) -> bool) {
+    for stream in used(all).filter(|stream| stream.key.load(Relaxed) == 0 && has_ended(stream)) {
         stream.complete(stream.queued().0);
-        release(all, stream);
     }
 }
 
-pub fn on_thread_exit(all: &Streams, tid: u32) {
-    let is_own = |stream: &&Stream| {
+/// Forgets the streams of a green context that is about to be destroyed.
+pub fn detach(intercepted: &InterceptedCall, green: u64) {
+    let all = &intercepted.slots.process.streams;
+    for (slot, stream) in used(all).enumerate() {
+        if green != 0 && stream.green_context.load(Relaxed) == green {
+            querier::ask_here(all, slot, intercepted.local.context.get().own_handle());
+            release(all, stream);
+            stream.green_context.store(Stream::DETACHED, Relaxed);
+        }
+    }
+}
+
+pub fn on_thread_exit(all: &Streams, thread: &Thread) {
+    let tid = thread.tid.load(Relaxed);
+    forget(all, |stream| {
         stream.kind.load(Relaxed) == Stream::PER_THREAD && stream.handle.load(Relaxed) == tid.into()
+    });
+    // A thread that was cancelled while it queued work queues no more.
+    let is_work = |event: &CallEvent| {
+        Call::from_number(event.call).is_some_and(|call| call.role().queues_work())
     };
-    used(all).filter(is_own).for_each(|stream| release(all, stream));
+    if let Some(slot) = thread.call.read().filter(is_work).and_then(|event| event.op.slot()) {
+        all.slots[slot].end_queueing();
+    }
 }
 
 pub fn on_fork() {

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::record::{Flags, OpRef, Streams};
+use crate::abi::record::{Flags, OpRef, Stream, Streams};
 use crate::abi::{Call, Role};
 use crate::calls::intercepted::InterceptedCall;
 use crate::stacks::sites::Depth;
 
-/// Where a thread's id lies in [`crate::abi::record::Stream::synchronizing`], above a position.
+/// Where a thread's id lies in [`Stream::synchronizing`], above a position.
 const THREAD_SHIFT: u32 = 42;
 
 /// Makes the call.
@@ -46,14 +46,18 @@ pub fn run(intercepted: &mut InterceptedCall) {
 }
 
 fn synchronize_context(intercepted: &mut InterceptedCall, all: &Streams) {
-    if intercepted.binding.version() > 1 && intercepted.arguments[0] != 0 {
-        intercepted.event.context = intercepted.arguments[0];
-    }
+    // A primary context's wait covers its green contexts, but not the other way round.
+    intercepted.event.context = match intercepted.arguments[0] {
+        named @ 1.. if intercepted.binding.version() > 1 => named,
+        _ => intercepted.local.context.get().own_handle(),
+    };
     let (context, tag) =
         (intercepted.event.context, u64::from(intercepted.event.tid) << THREAD_SHIFT);
-    let streams = || {
-        all.active().map(|slot| &all.slots[slot]).filter(|it| it.context.load(Relaxed) == context)
+    let is_covered = |stream: &&Stream| {
+        stream.context.load(Relaxed) == context
+            || (context != 0 && stream.green_context.load(Relaxed) == context)
     };
+    let streams = || all.active().map(|slot| &all.slots[slot]).filter(is_covered);
     for stream in streams() {
         let (last, is_settled) = stream.queued();
         stream.synchronizing.store(if is_settled { tag | last } else { 0 }, Relaxed);

@@ -33,7 +33,7 @@ pub fn run(intercepted: &mut InterceptedCall) {
     let mut plan = Plan { depth: Depth::Quick, may_be_marked: false, completes: false };
     match call.role() {
         Role::Launch => kernels::describe(intercepted, &mut op, &mut plan),
-        Role::Copy | Role::CopyAsync => copies::describe(intercepted, &mut plan),
+        _ if call.moves_data() => copies::describe(intercepted, &mut op, &mut plan),
         Role::Callback => (op.object, op.extra) = (arguments[1], arguments[2]),
         _ if call.records_event() => op.object = arguments[0],
         _ if call.writes_value() => op.object = arguments[1],
@@ -78,8 +78,8 @@ pub fn run(intercepted: &mut InterceptedCall) {
     all.write(slot, position, &op);
     let may_be_marked = plan.may_be_marked && is_alone;
     let mark = may_be_marked.then(|| marks::place(intercepted, handle, slot, position)).flatten();
-    if mark == Some(true) {
-        op.flags.set(Flags::MARKED);
+    if let Some(is_placed) = mark {
+        op.flags.set(if is_placed { Flags::MARKED } else { Flags::MARK_MISSED });
         all.write(slot, position, &op);
     }
     intercepted.invoke_with(callback::second_argument(intercepted, Some(slot)));
@@ -87,9 +87,9 @@ pub fn run(intercepted: &mut InterceptedCall) {
     if !intercepted.succeeded() {
         op.flags.set(Flags::FAILED);
         all.write(slot, position, &op);
-    } else if op.flags.has(Flags::MARKED) {
+    } else if mark == Some(true) && call.role() == Role::Launch {
         end_events::record(intercepted, handle, slot);
-    } else if mark == Some(false) {
+    } else if mark == Some(false) && call.role() == Role::Launch {
         // After a fault, the launch fails as its mark did, and that is no lack of marks.
         all.unmarked.fetch_add(1, Relaxed);
     } else if call.records_event() {

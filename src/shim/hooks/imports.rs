@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::slice;
 
+use crate::hooks::lookup;
 use crate::hooks::objects::Object;
 use crate::process::sys;
 
@@ -44,6 +45,12 @@ pub struct Import {
 }
 
 impl Import {
+    /// Whether its name begins as those of the driver and of NCCL do. Most are ruled out so cheaply.
+    pub fn may_be_cuda(&self) -> bool {
+        // SAFETY: it is a C string, which is read no further than its end.
+        unsafe { lookup::may_be_cuda(self.name) }
+    }
+
     pub fn name(&self) -> &CStr {
         // SAFETY: it points into the string table of an object that is loaded.
         unsafe { CStr::from_ptr(self.name) }
@@ -67,7 +74,7 @@ impl Object {
     }
 
     /// # Safety
-    /// The loader must have relocated the object, and it must stay loaded.
+    /// The object must stay loaded, and a place may be used only once the loader has relocated it.
     pub unsafe fn imports(&self) -> impl Iterator<Item = Import> {
         let tables = self.table::<c_char>(DT_STRTAB).zip(self.table::<Symbol>(DT_SYMTAB));
         let relocations = move |start, size, skipped: usize| {

@@ -3,12 +3,14 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::abi::unwrapped::may_end_or_capture;
 use crate::abi::{Call, KNOWN_CUDA_VERSION};
 use crate::hooks::arch::{self, Arguments};
 use crate::hooks::binding::Binding;
 use crate::hooks::exports::Export;
-use crate::hooks::getter;
+use crate::hooks::{getter, opened};
 use crate::process::sys::{self, RTLD_DEFAULT, RTLD_NEXT};
+use crate::progress::unknown;
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
@@ -53,7 +55,7 @@ fn find_with(dlsym: usize, handle: usize, name: &CStr) -> Option<usize> {
 }
 
 impl Export {
-    fn is_at(&self, address: usize) -> bool {
+    pub fn is_at(&self, address: usize) -> bool {
         self.stub as usize == address
     }
 
@@ -75,28 +77,43 @@ impl Export {
         // After a tail call, the caller is not the library that was linked to the driver.
         let is_nccl = self.name.to_bytes().starts_with(b"nccl");
         let library = if is_nccl { c"libnccl.so.2" } else { c"libcuda.so.1" };
-        let address = sys::keeping_errno(|| {
-            self.hidden_from(caller).or_else(|| self.find_in(library.as_ptr()))
+        let (is_local, address) = sys::keeping_errno(|| {
+            opened::catch_up();
+            let is_local = find(RTLD_NEXT, self.name).is_none();
+            (is_local, self.hidden_from(caller).or_else(|| self.find_in(library.as_ptr())))
         });
         let binding = self.binding().at(address?);
-        self.bound.store(binding.0, Relaxed);
+        self.bind(binding, is_local);
         Some(binding)
     }
+}
+
+/// Whether a name begins as those of the driver and of NCCL do. It calls nothing, since sanitizers
+/// look up `strlen` before that can be called.
+///
+/// # Safety
+/// `name` must be a C string.
+pub unsafe fn may_be_cuda(name: *const c_char) -> bool {
+    // SAFETY: it is read no further than its end.
+    let begins =
+        |start: &[u8]| (0..).zip(start).all(|(at, &byte)| unsafe { *name.add(at) } as u8 == byte);
+    (begins(b"cu") && !begins(b"cuda")) || begins(b"nccl")
 }
 
 /// # Safety
 /// The arguments must be those of a call to `dlsym`, and its return address.
 pub unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize) -> Route {
-    crate::hooks::opened::catch_up();
+    opened::catch_up();
     let pass_on = Route { answer: 0, pass_to: next_dlsym() };
-    // Sanitizers look up `strlen` before it can be called, so the first letters are tried first.
-    // SAFETY: `name` is a C string, which is read no further than its end.
-    let export = unsafe {
-        let begins = |first, second| *name as u8 == first && *name.add(1) as u8 == second;
-        let likely = begins(b'c', b'u') || begins(b'n', b'c');
-        likely.then(|| Export::named(CStr::from_ptr(name))).flatten()
+    // SAFETY: `name` is a C string.
+    let name = unsafe { may_be_cuda(name).then(|| CStr::from_ptr(name)) };
+    let Some(name) = name else { return pass_on };
+    let Some(export) = Export::named(name) else {
+        if unknown::is_suspect(name) && find(handle, name).is_some() {
+            unknown::found(name.to_bytes());
+        }
+        return pass_on;
     };
-    let Some(export) = export else { return pass_on };
 
     let found = if handle == RTLD_NEXT || handle == RTLD_DEFAULT {
         let first = find(RTLD_DEFAULT, export.name).filter(|_| handle == RTLD_DEFAULT);
@@ -126,11 +143,16 @@ pub unsafe fn after_get_proc_address(arguments: &Arguments) {
     if name.to_bytes() == Call::CtxGetCurrent.name().as_bytes() {
         *out = getter::stand_in(*out);
     }
-    let Some(call) = Call::named(name.to_bytes()) else { return };
-    let Some(version) = call.version_for(cuda_version as u32) else { return };
-    if cuda_version as u32 > KNOWN_CUDA_VERSION && is_unknown_version(*out) {
+    let is_newer = cuda_version as u32 > KNOWN_CUDA_VERSION;
+    let known = Call::named(name.to_bytes())
+        .and_then(|call| Some((call, call.version_for(cuda_version as u32)?)))
+        .filter(|_| !is_newer || !is_unknown_version(*out));
+    let Some((call, version)) = known else {
+        if *out != 0 && may_end_or_capture(name.to_bytes()) {
+            unknown::found(name.to_bytes());
+        }
         return;
-    }
+    };
     let binding = Binding::driver(call, version, flags & PER_THREAD_DEFAULT_STREAM != 0);
     *out = binding.stub_for(*out).unwrap_or(*out);
 }

@@ -21,7 +21,7 @@ fn unbind_in(object: &Object) {
     unsafe {
         for import in object.imports().take_while(|import| !import.is_in_plt) {
             if import.is_weak
-                && matches!(import.name().to_bytes(), [b'c', b'u', ..] | [b'n', b'c', ..])
+                && import.may_be_cuda()
                 && let Some(export) = Export::named(import.name())
                 && import.place.read_unaligned() == export.stub as usize
                 && export.hidden_from(import.place as usize).is_none()

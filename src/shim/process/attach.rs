@@ -10,10 +10,10 @@ use crate::abi::record::{
     AREA_BYTES, Header, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
 };
 use crate::calls::streams;
-use crate::hooks::arch;
+use crate::hooks::{arch, objects};
 use crate::process::local::Local;
 use crate::process::{lifetime, sys};
-use crate::progress::driver;
+use crate::progress::{driver, unknown};
 use crate::stacks::{autograd, julia, python};
 
 const NO_KEY: u32 = u32::MAX;
@@ -45,7 +45,7 @@ pub fn claim(local: &Local) -> Option<Slots> {
     local.threshold_ns.set(header.threshold_ns.load(Relaxed));
     local.has_worked.set(false);
     local.is_autograd_worker.set(autograd::is_worker(thread));
-    local.context.set(0);
+    local.context.take();
     local.last_stream.take();
     local.last_wait.take();
     local.backward_key.take();
@@ -173,6 +173,11 @@ fn describe(area: &Process, driver: Option<&CStr>, has_python: bool) {
     name_driver(area, driver);
     area.has_python.store(has_python.into(), Relaxed);
     lifetime::follow_exit();
+    objects::find(|object| {
+        unknown::look_in(object);
+        false
+    });
+    unknown::publish(area);
 }
 
 #[cold]
@@ -199,12 +204,12 @@ fn claim_slot(process: &'static Process) -> Option<&'static Thread> {
 extern "C" fn on_thread_exit(slot: *const c_void) {
     // SAFETY: the key holds the address of a slot.
     let thread = unsafe { &*slot.cast::<Thread>() };
-    // A thread can be cancelled in the middle of any of these.
-    for activity in [&thread.call, &thread.callback, &thread.polling] {
-        activity.leave();
-    }
     if let Some(process) = process() {
-        streams::on_thread_exit(&process.streams, thread.tid.load(Relaxed));
+        streams::on_thread_exit(&process.streams, thread);
+    }
+    // A thread can be cancelled in the middle of any of these.
+    for activity in [&thread.call, &thread.nccl, &thread.callback, &thread.polling] {
+        activity.leave();
     }
     autograd::on_thread_exit(Local::own());
     thread.context_depth.store(0, Relaxed);

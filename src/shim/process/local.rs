@@ -7,6 +7,7 @@ use crate::abi::record::CallEvent;
 use crate::abi::{Call, clock};
 use crate::hooks::arch;
 use crate::process::attach::{self, Slots};
+use crate::progress::owners::Context;
 
 /// The counter stands in for the clock for this many ticks, which is about a millisecond.
 const TICKS_BETWEEN_READINGS: u64 = 1 << 21;
@@ -30,7 +31,11 @@ pub struct Local {
     pub last_wait: Cell<(u32, u64)>,
     /// When the site of its polling loop was last noted.
     pub poll_noted_ns: Cell<u64>,
-    pub context: Cell<u64>,
+    /// Its current context.
+    pub context: Cell<Context>,
+    /// How many objects there were, plus one, when it began to open a library that has not been
+    /// looked at yet. The flag says whether it asked for `RTLD_DEEPBIND`.
+    pub opened: Cell<(usize, bool)>,
     pub threshold_ns: Cell<u64>,
     /// How many of NCCL's groups it has open.
     pub group_depth: Cell<u32>,
@@ -55,7 +60,7 @@ impl Local {
     /// An event that says who makes `call`, and when it began.
     #[inline(always)]
     pub fn begin(&self, call: Call) -> CallEvent {
-        let (tid, context, began_ns) = (self.tid.get(), self.context.get(), self.now_ns());
+        let (tid, context, began_ns) = (self.tid.get(), self.context.get().handle, self.now_ns());
         CallEvent { call: call.number(), tid, context, began_ns, ..CallEvent::default() }
     }
 

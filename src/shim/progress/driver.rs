@@ -37,9 +37,13 @@ macro_rules! functions {
 functions! {
     version = c"cuDriverGetVersion"(version: &mut u32);
     context_id = c"cuCtxGetId"(context: u64, id: &mut u64);
+    green_context = c"cuCtxFromGreenCtx"(context: &mut u64, green: u64);
+    push_context = c"cuCtxPushCurrent_v2"(context: u64);
+    pop_context = c"cuCtxPopCurrent_v2"(context: &mut u64);
     set_context = c"cuCtxSetCurrent"(context: u64);
     primary_state = c"cuDevicePrimaryCtxGetState"(device: u32, flags: &mut u32, active: &mut u32);
     register = c"cuMemHostRegister_v2"(address: usize, bytes: usize, flags: u32);
+    unregister = c"cuMemHostUnregister"(address: usize);
     device_address = c"cuMemHostGetDevicePointer_v2"(out: &mut u64, address: usize, flags: u32);
     pointer_attributes = c"cuPointerGetAttributes"(count: u32, names: &u32, values: &*mut u32, pointer: u64);
     write_value = c"cuStreamWriteValue32_v2"(stream: u64, address: u64, value: u32, flags: u32);
@@ -77,6 +81,23 @@ pub fn beside_captures<T>(calls: impl FnOnce() -> T) -> Option<T> {
         let result = calls();
         // SAFETY: as above.
         unsafe { exchange_capture_mode(&mut mode) };
+        result
+    })
+}
+
+/// Runs calls in a context, on a thread that has `current` current. None if that cannot be done.
+///
+/// # Safety
+/// The context must be alive.
+pub unsafe fn within<T>(context: u64, current: u64, calls: impl FnOnce() -> T) -> Option<T> {
+    if context == current {
+        return Some(calls());
+    }
+    // SAFETY: as the caller promises.
+    (unsafe { push_context(context) } == Code::SUCCESS).then(|| {
+        let result = calls();
+        // SAFETY: the call takes only the reference.
+        unsafe { pop_context(&mut 0) };
         result
     })
 }

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::abi::Code;
-use crate::abi::record::{Context, END_EVENTS, MARKS_ALL, OpRef, Streams};
+use crate::abi::record::{END_EVENTS, MARKS_ALL, MarkPage, OpRef, Streams};
 use crate::calls::intercepted::InterceptedCall;
-use crate::progress::{driver, marks};
+use crate::progress::{driver, marks, room};
 
 const DISABLE_TIMING: u32 = 2;
 /// Stands in for the operation while an event is being recorded.
@@ -25,8 +25,9 @@ pub fn on_overlapping_launch() {
 }
 
 /// Makes the events of the current context, with which they also end.
-pub fn create(context: &Context) {
-    for [handle, op] in &context.end_events {
+pub fn create(page: &MarkPage, context: u64) {
+    page.events_context.store(context, Relaxed);
+    for [handle, op] in &page.end_events {
         let mut event = 0;
         // SAFETY: the call takes only the reference.
         unsafe { driver::create_event(&mut event, DISABLE_TIMING) };
@@ -41,13 +42,10 @@ pub fn record(intercepted: &InterceptedCall, handle: u64, slot: usize) {
     let all = &intercepted.slots.process.streams;
     let is_wanted = intercepted.slots.header.marks.load(Relaxed) == MARKS_ALL
         && (all.created.load(Relaxed) > 0 || marks::has_neighbours(all))
-        && marks::has_room_for_events()
+        && room::has_room_for_events()
         && !LAUNCHES_OVERLAP.load(Relaxed);
-    let page = (all.slots[slot].mark_page.load(Relaxed) as usize).checked_sub(1);
-    let Some(context) = page.filter(|_| is_wanted).and_then(|page| all.contexts.get(page)) else {
-        return;
-    };
-    let [event, op] = &context.end_events[NEXT.fetch_add(1, Relaxed) % END_EVENTS];
+    let Some(page) = is_wanted.then(|| page_of(all, slot)).flatten() else { return };
+    let [event, op] = &page.end_events[NEXT.fetch_add(1, Relaxed) % END_EVENTS];
     let (event, old) = (event.load(Relaxed), op.load(Relaxed));
     let is_free = event != 0 && old != TAKEN && all.has_finished(OpRef(old));
     if is_free && op.compare_exchange(old, TAKEN, Acquire, Relaxed).is_ok() {
@@ -57,18 +55,24 @@ pub fn record(intercepted: &InterceptedCall, handle: u64, slot: usize) {
     }
 }
 
+/// The page whose events are of the stream's context.
+fn page_of(all: &Streams, slot: usize) -> Option<&MarkPage> {
+    let stream = &all.slots[slot];
+    let page = all.pages.get((stream.mark_page.load(Relaxed) as usize).checked_sub(1)?)?;
+    let is_own = page.is_ready.load(Acquire) != 0
+        && page.events_context.load(Relaxed) == stream.context.load(Relaxed)
+        && stream.green_context.load(Relaxed) == 0;
+    is_own.then_some(page)
+}
+
 /// Asks whether the first unfinished launch of a stream has finished. Its context must be current.
 pub fn ask(all: &Streams, slot: usize) {
-    let stream = &all.slots[slot];
-    let page = (stream.mark_page.load(Relaxed) as usize).checked_sub(1);
-    let context = page.and_then(|page| all.contexts.get(page));
-    let context = context.filter(|it| it.handle.load(Acquire) == stream.context.load(Relaxed));
     let launch = OpRef::new(slot, all.reached(slot));
-    let mut events = context.into_iter().flat_map(|context| &context.end_events);
+    let mut events = page_of(all, slot).into_iter().flat_map(|page| &page.end_events);
     if let Some([event, _]) = events.find(|[_, op]| op.load(Acquire) == launch.0)
         // SAFETY: the event lasts as long as its context.
         && unsafe { driver::query_event(event.load(Relaxed)) } == Code::SUCCESS
     {
-        stream.complete(launch.position());
+        all.slots[slot].complete(launch.position());
     }
 }

@@ -3,4 +3,8 @@
 pub mod driver;
 pub mod end_events;
 pub mod marks;
+pub mod owners;
+pub mod pages;
 pub mod querier;
+pub mod room;
+pub mod unknown;

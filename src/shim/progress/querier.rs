@@ -1,25 +1,26 @@
-//! A thread that asks the driver which streams are still busy, when the supervisor wants to know.
+//! A thread that asks the driver whether a stream is still busy, when the supervisor wants to know.
 //!
 //! No mark follows a stream's last launch, so only the driver can tell whether that has finished.
 //! The program's own threads cannot ask: in a hang, they are the ones that are stuck.
+//!
+//! A call that ends a stream or a context, or begins a capture, first waits for any query that it
+//! could harm. That wait has no timeout. It adds none of any length, since a query passes all that
+//! was measured to hold those calls up.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
+use super::{driver, end_events};
+use crate::abi::Code;
 use crate::abi::record::{Stream, Streams};
-use crate::abi::{Code, clock};
 use crate::calls::captures;
 use crate::process::sys;
-use crate::progress::{driver, end_events};
 
-/// A query can be stuck behind a full launch queue, so nothing waits for it for longer than this.
-const LONGEST_WAIT_NS: u64 = 1_000_000_000;
 const LOOK_EVERY_US: u32 = 50;
-/// A stream with this many unfinished operations may have a full queue.
-const NEARLY_FULL: u64 = 900;
 
 static STARTED: AtomicBool = AtomicBool::new(false);
+static STOPPED: AtomicBool = AtomicBool::new(false);
 /// How many of the program's calls are ending something that a query would use.
 static EXCLUSIONS: AtomicU32 = AtomicU32::new(0);
 /// The slot that is being asked about, plus one.
@@ -37,29 +38,31 @@ impl Drop for Exclusion {
 /// Waits until there is no query about this slot, or about any.
 pub fn exclude(slot: Option<usize>) -> Exclusion {
     EXCLUSIONS.fetch_add(1, SeqCst);
-    let is_in_the_way = || {
-        ASKING
-            .load(SeqCst)
-            .checked_sub(1)
-            .is_some_and(|asked| slot.is_none_or(|slot| slot == asked))
-    };
-    if is_in_the_way() {
-        let deadline_ns = clock::now_ns() + LONGEST_WAIT_NS;
-        while is_in_the_way() && clock::now_ns() < deadline_ns {
-            sys::keeping_errno(|| sys::usleep(LOOK_EVERY_US));
-        }
+    let is_in_the_way = |asked| slot.is_none_or(|slot| slot == asked);
+    while ASKING.load(SeqCst).checked_sub(1).is_some_and(is_in_the_way) {
+        sys::keeping_errno(|| sys::usleep(LOOK_EVERY_US));
     }
     Exclusion
 }
 
+/// Ends all queries for good.
+pub fn stop() {
+    STOPPED.store(true, SeqCst);
+    drop(exclude(None));
+}
+
+pub fn may_ask() -> bool {
+    STARTED.load(Relaxed) && !STOPPED.load(SeqCst) && !captures::any()
+}
+
 #[inline]
 pub fn start(all: &'static Streams) {
-    extern "C" fn stop(_: c_int, _: usize) {
+    extern "C" fn on_exit(_: c_int, _: usize) {
         std::mem::forget(exclude(None));
     }
     if !STARTED.load(Relaxed) && !STARTED.swap(true, Relaxed) {
         // The driver's exit handlers were registered before this one, so they run after it.
-        sys::on_exit(stop, 0);
+        sys::on_exit(on_exit, 0);
         let has_started =
             sys::keeping_errno(|| sys::spawn(serve, std::ptr::from_ref(all) as usize));
         all.can_query.store(has_started.into(), Release);
@@ -81,7 +84,7 @@ extern "C" fn serve(all: usize) {
     loop {
         sys::sleep_while(&all.queries_wanted, all.queries_done.load(Relaxed));
         let wanted = all.queries_wanted.load(Acquire);
-        for slot in all.active() {
+        for slot in all.take_queries() {
             ASKING.store(slot + 1, SeqCst);
             if EXCLUSIONS.load(SeqCst) == 0 {
                 ask(all, slot, true);
@@ -92,27 +95,33 @@ extern "C" fn serve(all: usize) {
     }
 }
 
-/// Asks on the program's own thread, where that cannot block.
-pub fn ask_before_destroying(all: &Streams, slot: usize) {
-    if STARTED.load(Relaxed) && all.slots[slot].queued().0 < all.completed(slot) + NEARLY_FULL {
+/// Asks on a thread of the program, which has `current` current and is about to end the stream.
+pub fn ask_here(all: &Streams, slot: usize, current: u64) {
+    let stream = &all.slots[slot];
+    if stream.kind.load(Relaxed) != Stream::LEGACY || own_context(stream) == current {
         ask(all, slot, false);
     }
 }
 
+fn own_context(stream: &Stream) -> u64 {
+    Some(stream.green_context.load(Relaxed))
+        .filter(|&green| green != 0)
+        .unwrap_or(stream.context.load(Relaxed))
+}
+
 fn ask(all: &Streams, slot: usize, sets_context: bool) {
     let stream = &all.slots[slot];
+    // A stream loses its key before it or its context ends. A per-thread stream can be named only
+    // by its thread.
+    let is_alive = stream.key.load(Acquire) != 0 && stream.owner.load(Relaxed) != 0;
+    let can_be_named = stream.kind.load(Relaxed) != Stream::PER_THREAD;
     let (last, is_settled) = stream.queued();
-    let context = stream.context.load(Relaxed);
-    if !is_settled || all.completed(slot) >= last || context == 0 || captures::any() {
+    if !is_alive || !is_settled || all.completed(slot) >= last || !may_ask() {
         return;
     }
-    // A per-thread stream can be named only by its thread, and a destroyed one not at all.
-    let can_be_named =
-        stream.key.load(Acquire) != 0 && stream.kind.load(Relaxed) != Stream::PER_THREAD;
-    // SAFETY: neither the stream nor its context can be destroyed meanwhile. The end of a context
-    // completes its streams, so this one's is still there.
+    // SAFETY: neither the stream nor its context can end meanwhile.
     let code = driver::beside_captures(|| unsafe {
-        if sets_context && driver::set_context(context) != Code::SUCCESS {
+        if sets_context && driver::set_context(own_context(stream)) != Code::SUCCESS {
             return None;
         }
         let code = can_be_named.then(|| driver::query(stream.handle.load(Relaxed)));

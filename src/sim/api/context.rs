@@ -16,6 +16,9 @@ use crate::world::{CURRENT, Id};
 /// Creating or destroying a context takes this long, for one thread at a time.
 const CONTEXT_COST: Duration = Duration::from_millis(20);
 
+/// A primary context is brought up and down by one thread at a time.
+static PRIMARY_TURN: Mutex<()> = Mutex::new(());
+
 fn pay_for_context(driver: &mut Driver) {
     static TURN: Mutex<()> = Mutex::new(());
     driver.unlocked(|| {
@@ -60,6 +63,7 @@ fn primary(driver: &mut Driver, device: i32) -> Id {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Id>, device: i32) -> Code {
+    let _turn = PRIMARY_TURN.lock();
     call(|driver| {
         let id = primary(driver, device);
         if driver.context(id).legacy.is_none() {
@@ -72,6 +76,7 @@ extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Id>, device: i32) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Code {
+    let _turn = PRIMARY_TURN.lock();
     call(|driver| {
         let id = primary(driver, device);
         let retains = &mut driver.context(id).retains;
@@ -82,6 +87,7 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxReset_v2(device: i32) -> Code {
+    let _turn = PRIMARY_TURN.lock();
     call(|driver| {
         let id = primary(driver, device);
         bring_down(driver, id)
@@ -105,7 +111,11 @@ extern "C" fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: O
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetId(context: Id, out: Out<Id>) -> Code {
     getter(|world| {
-        let context = if context == 0 { world.current()? } else { context };
+        let context = if context == 0 {
+            world.current()?
+        } else {
+            world.check_handle(context).map(|()| context)?
+        };
         put(
             out,
             world.contexts.get(&context).and_then(|it| it.legacy).ok_or(Code::INVALID_CONTEXT)?,
@@ -126,7 +136,7 @@ extern "C" fn cuCtxCreate_v2(out: Out<Id>, _flags: u32, device: i32) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxDestroy_v2(id: Id) -> Code {
     call(|driver| {
-        driver.context(id).legacy.ok_or(Code::INVALID_CONTEXT)?;
+        driver.check_handle(id)?;
         CURRENT.with_borrow_mut(|stack| stack.pop_if(|top| *top == id));
         bring_down(driver, id)
     })
@@ -134,7 +144,10 @@ extern "C" fn cuCtxDestroy_v2(id: Id) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCurrent(id: Id) -> Code {
-    getter(|_| {
+    getter(|world| {
+        if id != 0 {
+            world.check_handle(id)?;
+        }
         CURRENT.with_borrow_mut(|stack| {
             stack.pop();
             stack.extend((id != 0).then_some(id));
@@ -151,7 +164,7 @@ extern "C" fn cuCtxGetCurrent(out: Out<Id>) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxPushCurrent_v2(id: Id) -> Code {
     call(|driver| {
-        driver.usable(id)?;
+        driver.check_handle(id).and(driver.usable(id))?;
         CURRENT.with_borrow_mut(|stack| stack.push(id));
         Ok(())
     })
@@ -187,4 +200,47 @@ extern "C" fn cuCtxSetLimit(_limit: u32, _value: usize) -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCacheConfig(_config: u32) -> Code {
     call(|driver| driver.current().map(drop))
+}
+
+/// The resources are not read. As on the real driver, the handle is also that of its context.
+#[unsafe(no_mangle)]
+extern "C" fn cuGreenCtxCreate(out: Out<Id>, _resources: usize, device: i32, _flags: u32) -> Code {
+    let mut primary = 0;
+    match cuDevicePrimaryCtxRetain(Some(&mut primary), device) {
+        Code::SUCCESS => call(|driver| {
+            let id = driver.new_id();
+            let legacy = Some(driver.add_stream(id, true));
+            let context = driver.context(id);
+            (context.device, context.legacy, context.primary) = (device, legacy, Some(primary));
+            put(out, id)
+        }),
+        failure => failure,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxFromGreenCtx(out: Out<Id>, green: Id) -> Code {
+    getter(|world| world.check_handle(green).and_then(|()| put(out, green)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGreenCtxStreamCreate(out: Out<Id>, green: Id, _flags: u32, _priority: i32) -> Code {
+    call(|driver| {
+        driver.check_handle(green).and_then(|()| put(out, driver.add_stream(green, false)))
+    })
+}
+
+/// Its work goes on.
+#[unsafe(no_mangle)]
+extern "C" fn cuGreenCtxDestroy(green: Id) -> Code {
+    let mut device = 0;
+    let code = call(|driver| {
+        driver.check_handle(green)?;
+        let own = driver.streams.values_mut().filter(|stream| stream.context == green);
+        own.for_each(|stream| stream.destroyed = true);
+        let context = driver.context(green);
+        (device, context.legacy) = (context.device, None);
+        Ok(())
+    });
+    if code == Code::SUCCESS { cuDevicePrimaryCtxRelease_v2(device) } else { code }
 }

@@ -4,14 +4,15 @@ use super::{Out, launch, put};
 use crate::abi::Code;
 use crate::abi::scenario::Scenario;
 use crate::engine::{Stalls, call};
-use crate::result::Result;
+use crate::result::{Result, dead_handle};
 use crate::schedule::Work;
 use crate::world::{Event, EventState, Id, World};
 
 const DISABLE_TIMING: u32 = 2;
 
 fn find(world: &World, id: Id) -> Result<&Event> {
-    let event = world.events.get(&id).ok_or(Code::INVALID_HANDLE)?;
+    let event =
+        world.events.get(&id).ok_or_else(|| dead_handle("an event", Code::INVALID_HANDLE))?;
     world.usable(event.context).map(|()| event)
 }
 

@@ -31,6 +31,18 @@ extern "C" fn cuStreamBeginCapture_v2(handle: Id, mode: u32) -> Code {
     })
 }
 
+/// The capture makes a new graph, and leaves the old one as it is.
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamBeginRecaptureToGraph(
+    handle: Id,
+    mode: u32,
+    _graph: Id,
+    _callback: usize,
+    _data: usize,
+) -> Code {
+    cuStreamBeginCapture_v2(handle, mode)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamEndCapture(handle: Id, out: Out<Id>) -> Code {
     call(|driver| {

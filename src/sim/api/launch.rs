@@ -141,3 +141,23 @@ unsafe extern "C" fn cuLaunchKernel(
         Ok(())
     })
 }
+
+/// `CUlaunchConfig`, as far as it is read. No launch overlaps another, whatever its attributes say.
+#[repr(C)]
+struct Configuration {
+    shape_and_shared_bytes: [u32; 7],
+    stream: Id,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchKernelEx(
+    configuration: &Configuration,
+    function: Id,
+    parameters: *const [&u64; 3],
+    extra: usize,
+) -> Code {
+    // SAFETY: the parameters are the same.
+    unsafe {
+        cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, configuration.stream, parameters, extra)
+    }
+}

@@ -1,6 +1,7 @@
 //! Allocations, frees and copies. Copies keep their order and their waiting, but move no data.
 
 use std::thread;
+use std::time::Duration;
 
 use super::{Out, device, put};
 use crate::abi::Code;
@@ -16,7 +17,7 @@ const LEGACY: Id = 0;
 const STAGING_BYTES: usize = 1 << 20;
 
 fn allocate(driver: &mut Driver, out: Out<usize>, bytes: usize, kind: Memory) -> Result {
-    let context = driver.current()?;
+    let context = driver.owner(driver.current()?);
     if kind != Memory::Pooled {
         driver.unsafe_for_capture()?;
     } else if driver.scenario(context) == Some(Scenario::NoPools) {
@@ -52,9 +53,10 @@ fn free(driver: &mut Driver, address: usize, kinds: &[Memory], unknown: Code) ->
 }
 
 /// Queues a transfer, and waits for it if `wait` says whom that holds up.
-fn transfer(driver: &mut Driver, handle: Id, wait: Option<Stalls>) -> Result {
+fn transfer(driver: &mut Driver, handle: Id, bytes: usize, wait: Option<Stalls>) -> Result {
     let (stream, _) = driver.resolve(handle)?;
-    driver.enqueue(stream, Work::Transfer)?;
+    let time = Duration::from_micros((bytes as u64).checked_div(CONFIG.bytes_per_us).unwrap_or(0));
+    driver.enqueue(stream, Work::Transfer(time, None))?;
     wait.map_or(Ok(()), |stalls| driver.wait_for_stream(handle, stalls))
 }
 
@@ -85,7 +87,7 @@ extern "C" fn cuMemFreeHost(address: usize) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize, _flags: u32) -> Code {
-    call(
+    getter(
         |driver| {
             if driver.is_pinned(address) { put(out, address) } else { Err(Code::INVALID_VALUE) }
         },
@@ -115,7 +117,10 @@ extern "C" fn cuPointerGetAttributes(
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostRegister_v2(address: usize, bytes: usize, _flags: u32) -> Code {
     call(|driver| {
-        let (context, kind) = (driver.current()?, Memory::Registered);
+        let (context, kind) = (driver.owner(driver.current()?), Memory::Registered);
+        if driver.memory.contains_key(&address) {
+            return Err(Code::HOST_MEMORY_ALREADY_REGISTERED);
+        }
         driver.memory.insert(address, Allocation { context, kind, bytes, _storage: Vec::new() });
         Ok(())
     })
@@ -163,37 +168,47 @@ extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemcpyHtoD_v2(_to: usize, _from: usize, _bytes: usize) -> Code {
-    call(|driver| transfer(driver, LEGACY, Some(Stalls::Everybody)))
+extern "C" fn cuMemcpyHtoD_v2(_to: usize, _from: usize, bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, bytes, Some(Stalls::Everybody)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemcpyDtoH_v2(_to: usize, _from: usize, _bytes: usize) -> Code {
-    call(|driver| transfer(driver, LEGACY, Some(Stalls::Everybody)))
+extern "C" fn cuMemcpyDtoH_v2(_to: usize, _from: usize, bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, bytes, Some(Stalls::Everybody)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemcpyDtoD_v2(_to: usize, _from: usize, _bytes: usize) -> Code {
-    call(|driver| transfer(driver, LEGACY, None))
+extern "C" fn cuMemcpyDtoD_v2(_to: usize, _from: usize, bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, bytes, None))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemsetD8_v2(_to: usize, _value: u8, _bytes: usize) -> Code {
-    call(|driver| transfer(driver, LEGACY, None))
+extern "C" fn cuMemsetD8_v2(_to: usize, _value: u8, bytes: usize) -> Code {
+    call(|driver| transfer(driver, LEGACY, bytes, None))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyHtoDAsync_v2(_to: usize, from: usize, bytes: usize, handle: Id) -> Code {
     call(|driver| {
         let waits = !driver.is_pinned(from) && bytes > STAGING_BYTES;
-        transfer(driver, handle, waits.then_some(Stalls::Creation))
+        transfer(driver, handle, bytes, waits.then_some(Stalls::Creation))
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemcpyDtoHAsync_v2(to: usize, _from: usize, _bytes: usize, handle: Id) -> Code {
+extern "C" fn cuMemcpyDtoHAsync_v2(to: usize, _from: usize, bytes: usize, handle: Id) -> Code {
     call(|driver| {
         let waits = !driver.is_pinned(to);
-        transfer(driver, handle, waits.then_some(Stalls::Creation))
+        transfer(driver, handle, bytes, waits.then_some(Stalls::Creation))
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyDtoDAsync_v2(_to: usize, _from: usize, bytes: usize, handle: Id) -> Code {
+    call(|driver| transfer(driver, handle, bytes, None))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemsetD8Async(_to: usize, _value: u8, bytes: usize, handle: Id) -> Code {
+    call(|driver| transfer(driver, handle, bytes, None))
 }

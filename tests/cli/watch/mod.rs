@@ -10,6 +10,7 @@ mod dumps;
 mod explained;
 mod findings;
 mod gate;
+mod guest;
 mod idle;
 mod languages;
 mod lifetimes;

@@ -14,6 +14,7 @@ impl Tracker {
         self.process.first_work_ns =
             Some(self.area.first_work_ns.load(Relaxed)).filter(|&ns| ns != 0);
         self.process.launches_block = self.area.launches_block.load(Relaxed) != 0;
+        self.process.unknown_call = self.area.text(self.area.unknown_call.load(Relaxed));
         let mut events = Vec::new();
         self.area.queue.drain(is_gone, |event| events.push(event));
         let dropped = self.area.queue.dropped_details() + self.area.queue.dropped_failures();

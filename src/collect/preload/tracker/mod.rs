@@ -77,7 +77,7 @@ impl Tracker {
         Self {
             process,
             waits: Vec::new(),
-            streams: StreamFollower::new(settings.limits.hang),
+            streams: StreamFollower::new(settings.limits.hang, settings.marks),
             communicators: Communicators::default(),
             was_replaced: false,
             publisher: Some(Publisher::default()),

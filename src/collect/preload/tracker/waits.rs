@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::Tracker;
 use crate::abi::record::{CallEvent, EventKind, Flags, Stream, Thread};
@@ -9,7 +10,9 @@ use crate::abi::{Call, Code};
 use crate::collect::preload::{poll_gap, streams};
 use crate::evidence::{CallSpan, HostMemory, Wait, WaitKind};
 use crate::inspect;
+use crate::system::procfs;
 
+const LONG_WAIT: Duration = Duration::from_millis(500);
 const MOST_NAMES: usize = 8192;
 
 impl Tracker {
@@ -50,6 +53,12 @@ impl Tracker {
                 (WaitKind::Callback, callback),
                 (WaitKind::Polling, polling),
             ];
+            // A thread that leaves by the bare system call tells the shim nothing.
+            let is_long =
+                spans.iter().flat_map(|(_, span)| span).any(|span| span.time >= LONG_WAIT);
+            if is_long && !self.is_over && !procfs::has_thread(self.process.pid, tid) {
+                continue;
+            }
             waits.extend(
                 spans.into_iter().filter_map(|(kind, span)| Some(Wait { kind, span: span? })),
             );
