@@ -1,4 +1,4 @@
-//! Where CPython 3.9 to 3.14 keeps a thread's frames, and how it encodes their lines.
+//! Where CPython 3.9 to 3.15 keeps a thread's frames, and how it encodes their lines.
 
 /// The first word of `_Py_DebugOffsets`, with which `_PyRuntime` starts since Python 3.13.
 const COOKIE: u64 = u64::from_ne_bytes(*b"xdebugpy");
@@ -7,10 +7,63 @@ const VERSION_AFTER_FIRST_LINE: usize = 24;
 /// A frame whose owner is this or more belongs to the interpreter, and has no code.
 pub const FIRST_HIDDEN_OWNER: u8 = 3;
 
-/// Whether `_PyRuntime`, of which `word` gives the word at a byte offset, is that of a build without
-/// a GIL.
-pub fn is_free_threaded(word: impl Fn(usize) -> u64) -> bool {
-    word(0) == COOKIE && word(16) != 0
+/// Whether `_PyRuntime`, of which `word` gives the word at a byte offset, starts with the table.
+pub fn has_debug_offsets(word: impl Fn(usize) -> u64) -> bool {
+    word(0) == COOKIE
+}
+
+/// Where fields lie in `_Py_DebugOffsets`, in bytes. The table gives the offsets within the
+/// interpreter's structures, but it has no index of its own, and each release adds fields to it.
+#[derive(Clone, Copy)]
+pub struct DebugOffsets {
+    pub minor: u8,
+    pub is_free_threaded: bool,
+    /// `interpreter_state.imports_modules`, `thread_state.next` and `thread_state.thread_id`.
+    pub modules: usize,
+    pub next_thread: usize,
+    pub thread_id: usize,
+    /// The parts about each structure. Each starts with the size of that structure.
+    pub frame: usize,
+    pub code: usize,
+    pub object: usize,
+    pub dict: usize,
+    pub int: usize,
+    pub bytes: usize,
+    pub text: usize,
+}
+
+impl DebugOffsets {
+    /// `word` gives the 64-bit word at a byte offset in `_PyRuntime`. None if that has no table, or
+    /// one of an unknown shape.
+    pub fn of(word: impl Fn(usize) -> u64) -> Option<Self> {
+        let minor = has_debug_offsets(&word).then(|| (word(8) >> 16) as u8)?;
+        let [modules, next_thread, thread_id, frame, code, object, dict, int, bytes, text] =
+            match minor {
+                13 => [88, 168, 192, 224, 272, 352, 448, 488, 512, 536],
+                14 => [96, 192, 216, 248, 312, 400, 528, 568, 592, 616],
+                15 => [96, 192, 240, 312, 376, 464, 624, 664, 688, 712],
+                _ => return None,
+            };
+        // A prerelease may have other fields, which would shift these. The length of a bytes object
+        // and of a string comes right after the header that all objects have.
+        let header = word(object);
+        let is_as_expected = [word(bytes + 8), word(text + 16)] == [header; 2]
+            && word(bytes + 16) == header.wrapping_add(16);
+        is_as_expected.then_some(Self {
+            minor,
+            is_free_threaded: word(16) != 0,
+            modules,
+            next_thread,
+            thread_id,
+            frame,
+            code,
+            object,
+            dict,
+            int,
+            bytes,
+            text,
+        })
+    }
 }
 
 /// Byte offsets into the interpreter's structures.
@@ -101,37 +154,32 @@ impl Layout {
 
     /// From `_Py_DebugOffsets`, of which `word` gives the 64-bit word at a byte offset.
     pub fn from_debug_offsets(word: impl Fn(usize) -> u64) -> Option<Self> {
-        let minor = (word(0) == COOKIE).then(|| (word(8) >> 16) as u8)?;
-        // Where its parts about threads, frames, code, bytes and strings start.
-        let [thread, frame, code, bytes, text] = match minor {
-            13 => [184, 232, 280, 520, 544],
-            14 => [208, 256, 320, 600, 624],
-            _ => return None,
-        };
+        let DebugOffsets { minor, is_free_threaded, next_thread, frame, code, bytes, text, .. } =
+            DebugOffsets::of(&word)?;
         let at = |offset| word(offset) as usize;
-        let has_thread_bytecode = minor >= 14 && is_free_threaded(&word);
+        let has_thread_bytecode = minor >= 14 && is_free_threaded;
         Some(Self {
             minor,
-            thread_frame: at(thread),
+            thread_frame: at(next_thread + 16),
             cframe_frame: None,
-            frame_previous: at(frame),
-            frame_code: at(frame + 8),
-            frame_instruction: at(frame + 16),
-            frame_owner: Some(at(frame + 32)),
-            code_file: at(code),
-            code_name: at(code + 16),
-            code_lines: at(code + 24),
-            code_first_line: at(code + 32),
-            code_version: Some(at(code + 32) + VERSION_AFTER_FIRST_LINE),
-            code_bytecode: at(code + 64),
-            thread_bytecode: has_thread_bytecode.then(|| (at(code + 72), at(frame + 48))),
-            bytes_size: at(bytes),
-            bytes_data: at(bytes + 8),
-            text_state: at(text),
-            text_length: at(text + 8),
+            frame_previous: at(frame + 8),
+            frame_code: at(frame + 16),
+            frame_instruction: at(frame + 24),
+            frame_owner: Some(at(frame + 40)),
+            code_file: at(code + 8),
+            code_name: at(code + 24),
+            code_lines: at(code + 32),
+            code_first_line: at(code + 40),
+            code_version: Some(at(code + 40) + VERSION_AFTER_FIRST_LINE),
+            code_bytecode: at(code + 72),
+            thread_bytecode: has_thread_bytecode.then(|| (at(code + 80), at(frame + 56))),
+            bytes_size: at(bytes + 8),
+            bytes_data: at(bytes + 16),
+            text_state: at(text + 8),
+            text_length: at(text + 16),
             text_kind_bit: if has_thread_bytecode { 8 } else { 2 },
-            ascii_data: at(text + 16),
-            compact_data: at(text + 16) + 16,
+            ascii_data: at(text + 24),
+            compact_data: at(text + 24) + 16,
         })
     }
 
@@ -194,4 +242,27 @@ fn signed_varint(bytes: &[u8]) -> i32 {
     let length = bytes.iter().position(|byte| byte & 64 == 0).map_or(0, |last| last + 1);
     let value = bytes[..length].iter().rfold(0u32, |value, byte| value << 6 | u32::from(byte & 63));
     if value & 1 == 0 { (value >> 1) as i32 } else { -((value >> 1) as i32) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A table in which the parts about objects, bytes and strings lie `shift` bytes from where
+    /// Python 3.15 has them.
+    fn layout(minor: u64, shift: usize) -> Option<Layout> {
+        Layout::from_debug_offsets(|offset| match (offset, offset.wrapping_sub(shift)) {
+            (0, _) => COOKIE,
+            (8, _) => 3 << 24 | minor << 16,
+            (_, 464 | 696 | 728) => 16,
+            (_, 704) => 32,
+            _ => 0,
+        })
+    }
+
+    #[test]
+    fn only_a_table_of_a_known_shape_is_read() {
+        assert_eq!(layout(15, 0).map(|layout| layout.bytes_data), Some(32));
+        assert!(layout(15, 8).is_none() && layout(16, 0).is_none());
+    }
 }

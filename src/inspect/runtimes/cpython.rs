@@ -1,4 +1,4 @@
-//! The stacks of Python with a GIL, through py-spy, which stops no thread.
+//! The stacks of Python before 3.13, through py-spy, which stops no thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -1,7 +1,7 @@
 //! Languages whose frames a native stack does not show. Each is a module, and a line in the list.
 
 mod cpython;
-mod free_threaded;
+mod debug_offsets;
 mod gdb_jit;
 mod interleave;
 mod julia;
@@ -47,7 +47,7 @@ pub struct Runtimes(Vec<Box<dyn Runtime>>);
 impl Default for Runtimes {
     fn default() -> Self {
         Self(vec![
-            Box::new(free_threaded::FreeThreaded),
+            Box::new(debug_offsets::ModernPython),
             Box::<cpython::CPython>::default(),
             Box::<julia::Julia>::default(),
         ])

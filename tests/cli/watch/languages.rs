@@ -14,7 +14,7 @@ const CALL_SITES: &str = "tests/programs/call_sites.py";
 const THREADS: &str = "tests/programs/python_threads.py";
 const JULIA: &str = "tests/programs/waits.jl";
 
-fn installed(name: &str, program: &str) -> String {
+pub(super) fn installed(name: &str, program: &str) -> String {
     let path = format!("{ROOT}/target/interpreters/{name}/bin/{program}");
     assert!(fs::exists(&path).unwrap(), "there is no {path}: run scripts/interpreters");
     path
@@ -91,13 +91,14 @@ pythons! {
     python_3_13t: "3.13t",
     python_3_14: "3.14",
     python_3_14t: "3.14t",
+    python_3_15: "3.15",
 }
 
 #[test]
 #[ignore = "not run: it needs scripts/interpreters"]
-fn a_free_threaded_python_whose_gil_is_turned_on_can_deadlock_on_it() {
+fn a_recent_python_whose_gil_is_on_can_deadlock_on_it() {
     let script = "examples/callback_deadlock.py";
-    for release in ["python3.13t", "python3.14t"] {
+    for release in ["python3.13t", "python3.14t", "python3.13", "python3.14", "python3.15"] {
         let scratch = Scratch::new();
         let program = [&installed(release, "python"), "-Xgil=1", &format!("{ROOT}/{script}")];
         let options = "--simulate --hang-timeout 2 --kill-on-hang";

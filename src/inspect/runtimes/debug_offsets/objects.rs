@@ -1,4 +1,4 @@
-//! Reads strings, numbers, dictionaries and attributes from a free-threaded interpreter.
+//! Reads strings, numbers, dictionaries and attributes from an interpreter.
 //!
 //! The process runs meanwhile, so any address or length may be nonsense.
 
@@ -13,8 +13,6 @@ const KEYS_COUNT: u64 = 24;
 const KEYS_INDICES: u64 = 32;
 /// In `PyDictValues`.
 const VALUES: u64 = 8;
-/// From the end of a `PyTypeObject` to the keys that the instances of a class share.
-const SHARED_KEYS: u64 = 464;
 /// From the end of a type's `PyObject` to its `tp_basicsize`.
 const BASIC_SIZE: u64 = 16;
 const HAS_INLINE_VALUES: u64 = 1 << 2;
@@ -86,14 +84,14 @@ impl Objects<'_> {
 
     /// Those of an instance of a class. They follow it in memory until it is given a dictionary.
     pub fn attributes(self, object: u64) -> Option<Items> {
-        if let Some(dict) = self.pointer(object.checked_sub(8)?, 0) {
+        if let Some(dict) = self.pointer(object.checked_sub(self.offsets.managed_dict)?, 0) {
             return self.items(dict);
         }
         let class = self.pointer(object, self.offsets.object_type)?;
         (self.word(class, self.offsets.type_flags)? & HAS_INLINE_VALUES != 0).then_some(())?;
         let values =
             object.checked_add(self.word(class, self.offsets.object_size + BASIC_SIZE)?)?;
-        self.entries(self.pointer(class, self.offsets.type_size + SHARED_KEYS)?, Some(values))
+        self.entries(self.pointer(class, self.offsets.type_shared_keys)?, Some(values))
     }
 
     /// `values` is given where the keys are shared, and so have no values of their own.

@@ -1,4 +1,4 @@
-//! Free-threaded Python, which py-spy cannot read. `_Py_DebugOffsets` says where everything is.
+//! Python since 3.13, with or without a GIL. `_Py_DebugOffsets` says where everything is.
 
 mod objects;
 
@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::iter;
 
 use super::{Runtime, RuntimeThread, Threads, is_python};
-use crate::abi::python::{FIRST_HIDDEN_OWNER, Layout, is_free_threaded};
+use crate::abi::python::{self, DebugOffsets, FIRST_HIDDEN_OWNER, Layout};
 use crate::evidence::Frame;
 use crate::inspect::files::Files;
 use crate::inspect::space::Space;
@@ -18,6 +18,9 @@ const OFFSETS_BYTES: usize = 1024;
 /// A list that is being changed may seem to have no end.
 const LONGEST_LIST: usize = 1 << 16;
 const MOST_FRAMES: usize = 1024;
+/// From the end of a `PyTypeObject` to the keys that the instances of a class share. Python
+/// publishes that only since 3.15.
+const SHARED_KEYS: u64 = 464;
 
 /// The byte offsets that only a reader from outside needs.
 #[derive(Clone, Copy)]
@@ -26,8 +29,8 @@ struct Offsets {
     next_interpreter: u64,
     first_thread: u64,
     modules: u64,
-    /// Importing an extension that needs the GIL turns it on.
-    gil_is_enabled: u64,
+    /// Only in a free-threaded build, where importing an extension that needs the GIL turns it on.
+    gil_is_enabled: Option<u64>,
     gil_is_locked: u64,
     gil_holder: u64,
     next_thread: u64,
@@ -35,7 +38,9 @@ struct Offsets {
     tid: u64,
     object_size: u64,
     object_type: u64,
-    type_size: u64,
+    /// How far before an instance of a class the pointer to its dictionary lies.
+    managed_dict: u64,
+    type_shared_keys: u64,
     type_flags: u64,
     dict_keys: u64,
     dict_values: u64,
@@ -44,50 +49,47 @@ struct Offsets {
 }
 
 impl Offsets {
-    fn of(minor: u8, word: impl Fn(usize) -> u64) -> Option<Self> {
-        // Where the parts of `_Py_DebugOffsets` start that differ between releases.
-        let [modules, thread, object, dict, int] = match minor {
-            13 => [88, 168, 352, 456, 496],
-            14 => [96, 192, 400, 536, 576],
-            _ => return None,
-        };
+    fn of(word: impl Fn(usize) -> u64) -> Option<Self> {
+        let table = DebugOffsets::of(&word)?;
+        let DebugOffsets { is_free_threaded, modules, thread_id, object, dict, int, .. } = table;
         Some(Self {
             first_interpreter: word(40),
             next_interpreter: word(64),
             first_thread: word(72),
             modules: word(modules),
             // This one alone is published as an offset within the GIL.
-            gil_is_enabled: word(modules + 32) + word(modules + 40),
+            gil_is_enabled: is_free_threaded.then(|| word(modules + 32) + word(modules + 40)),
             gil_is_locked: word(modules + 48),
             gil_holder: word(modules + 56),
-            next_thread: word(thread),
-            pthread: word(thread + 24),
-            tid: word(thread + 32),
+            next_thread: word(table.next_thread),
+            pthread: word(thread_id),
+            tid: word(thread_id + 8),
             object_size: word(object),
             object_type: word(object + 8),
-            type_size: word(object + 16),
+            managed_dict: if is_free_threaded { 8 } else { 24 },
+            type_shared_keys: match table.minor {
+                ..15 => word(object + 16) + SHARED_KEYS,
+                _ => word(object + 72),
+            },
             type_flags: word(object + 40),
-            dict_keys: word(dict),
-            dict_values: word(dict + 8),
-            int_tag: word(int),
-            int_digits: word(int + 8),
+            dict_keys: word(dict + 8),
+            dict_values: word(dict + 16),
+            int_tag: word(int + 8),
+            int_digits: word(int + 16),
         })
     }
 }
 
-pub struct FreeThreaded;
+pub struct ModernPython;
 
-impl Runtime for FreeThreaded {
+impl Runtime for ModernPython {
     fn threads(&mut self, space: &Space, files: &mut Files) -> Option<Threads> {
         let runtime = symbols::exported(space, files, is_python, "_PyRuntime")?;
         let bytes = space.read(runtime, OFFSETS_BYTES).ok()?;
         let word = |offset: usize| u64::from_ne_bytes(bytes.as_chunks().0[offset / 8]);
-        is_free_threaded(word).then_some(())?;
-        let layout = Layout::from_debug_offsets(word);
-        let Some((layout, offsets)) =
-            layout.and_then(|it| Some((it, Offsets::of(it.minor, word)?)))
-        else {
-            return Some(Err("no Python frames: this free-threaded release is not known".into()));
+        python::has_debug_offsets(word).then_some(())?;
+        let Some((layout, offsets)) = Layout::from_debug_offsets(word).zip(Offsets::of(word)) else {
+            return Some(Err("no Python frames: this release of Python is not known".into()));
         };
         let mut reader =
             Reader { objects: Objects { space, layout, offsets }, known: HashMap::new() };
@@ -123,7 +125,7 @@ impl Reader<'_> {
         {
             let mut names = self.thread_names(interpreter).unwrap_or_default();
             let is_set = |flag| objects.word(interpreter, flag).is_some_and(|it| it as u32 != 0);
-            let has_holder = is_set(at.gil_is_enabled) && is_set(at.gil_is_locked);
+            let has_holder = at.gil_is_enabled.is_none_or(is_set) && is_set(at.gil_is_locked);
             let holder = objects.pointer(interpreter, at.gil_holder).filter(|_| has_holder);
             for state in list(objects.pointer(interpreter, at.first_thread), at.next_thread) {
                 let Some(pthread) = objects.pointer(state, at.pthread) else { continue };
