@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 
 use super::ThreadView;
 use super::space::Space;
@@ -23,6 +24,13 @@ const ROBUST: u32 = 16;
 const INHERITS_PRIORITY: u32 = 32;
 const SHARED: u32 = 128;
 const ELISION: u32 = 256 | 512;
+/// The `joinstate` of a thread that is exiting, and of one that runs.
+const JOINABLE_STATES: [u32; 2] = [1, 2];
+/// From the id in a thread's descriptor to its first block of thread-specific data, and to the table
+/// that starts with a pointer to that block. The `joinstate` is among a few flags after the table.
+const FIRST_KEYS: u64 = 64;
+const KEY_TABLE: u64 = 576;
+const STATE_AFTER_ID: Range<u64> = 832..896;
 /// A thread is in the function that it called within this many frames.
 const LIBC_FRAMES: usize = 6;
 
@@ -165,13 +173,24 @@ fn rwlock(memory: Memory, futex: u64, value: u32, is_shared: bool) -> Option<Wai
     })
 }
 
-/// A join sleeps on the thread's id in its descriptor, which the kernel clears when it ends.
+/// A join sleeps on a word of the thread's descriptor, which the kernel clears when the thread ends.
+/// That is its id, or since glibc 2.43 its `joinstate`.
 fn join(memory: Memory, futex: u64, value: u32) -> Option<Wait> {
     let pointer = |address| Some(u64::from_ne_bytes(memory(address, 8)?.try_into().ok()?));
     // The id follows the descriptor's node in a doubly linked list of all threads.
-    let node = futex.checked_sub(16)?;
-    let is_linked = pointer(pointer(node)?.checked_add(8)?)? == node;
-    (is_linked && words(memory, futex)? == [value]).then_some(Wait::Join(value))
+    let id_at = |address: u64| {
+        let node = address.checked_sub(16)?;
+        let is_linked = pointer(pointer(node)?.checked_add(8)?)? == node;
+        words(memory, address).filter(|_| is_linked).map(|[id]| id)
+    };
+    let by_state = || {
+        JOINABLE_STATES.contains(&value).then_some(())?;
+        let places = STATE_AFTER_ID.filter_map(|distance| futex.checked_sub(distance));
+        let has_keys = |&id: &u64| pointer(id + KEY_TABLE) == Some(id + FIRST_KEYS);
+        places.filter(|id| id.is_multiple_of(8)).filter(has_keys).find_map(id_at)
+    };
+    (words(memory, futex)? == [value]).then_some(())?;
+    id_at(futex).or_else(by_state).map(Wait::Join)
 }
 
 /// The live threads of a process.
@@ -258,6 +277,31 @@ mod tests {
             Some(bytes.get(address.checked_sub(AT)? as usize..)?.get(..length)?.to_vec())
         };
         decode(Syscall(libc::SYS_futex, [AT, PRIVATE_WAIT, 2, timeout]), &memory)
+    }
+
+    /// A shared wait for `value` at a distance from the id in this thread's real descriptor.
+    #[cfg(target_arch = "x86_64")]
+    fn join_at(distance: u64, value: u32) -> Option<Wait> {
+        let space = Space::of(std::process::id());
+        // SAFETY: the call has no arguments.
+        let id = unsafe { libc::pthread_self() } as u64 + 720;
+        // Other tests start threads meanwhile, so the list of threads is made to hold this one alone.
+        let (futex, node) = (id + distance, id - 16);
+        let memory = |address, length| match address {
+            _ if address == futex => Some(value.to_ne_bytes().to_vec()),
+            _ if address == node || address == node + 8 => Some(node.to_ne_bytes().to_vec()),
+            _ => space.read(address, length).ok(),
+        };
+        let command = libc::FUTEX_WAIT_BITSET as u64;
+        decode(Syscall(libc::SYS_futex, [futex, command, value.into(), 0]), &memory)
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn a_join_waits_on_the_id_or_on_the_state() {
+        let own = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+        assert_eq!([join_at(0, own), join_at(856, 2)], [Some(Wait::Join(own)); 2]);
+        assert_eq!([join_at(856, 3), join_at(1000, 2)], [Some(Wait::Futex); 2]);
     }
 
     #[test]
