@@ -47,7 +47,8 @@ impl DebugOffsets {
         // A prerelease may have other fields, which would shift these. The length of a bytes object
         // and of a string comes right after the header that all objects have.
         let header = word(object);
-        let is_as_expected = [word(bytes + 8), word(text + 16)] == [header; 2]
+        let is_as_expected = header >= 16
+            && [word(bytes + 8), word(text + 16)] == [header; 2]
             && word(bytes + 16) == header.wrapping_add(16);
         is_as_expected.then_some(Self {
             minor,

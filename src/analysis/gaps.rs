@@ -1,8 +1,13 @@
 //! What could not be seen. A run with a gap that could hide an error is never a pass.
 
+use std::collections::BTreeSet;
+
+use super::lines::is_housekeeping;
 use crate::evidence::{Job, Losses, shortened};
 use crate::report::model::{Cause, Finding, Kind, Severity};
 use crate::units;
+
+pub const KNOWN_PYTHONS: &str = "Use CPython 3.9 to 3.15, or a newer gpu-streamdiag.";
 
 pub fn losses(job: &Job) -> Losses {
     let mut losses = job.omitted.losses;
@@ -11,11 +16,47 @@ pub fn losses(job: &Job) -> Losses {
 }
 
 pub fn findings(job: &Job) -> impl Iterator<Item = Finding> {
-    dropped(job).into_iter().chain(unseen(job)).chain(unknown_call(job))
+    dropped(job)
+        .into_iter()
+        .chain(unseen(job))
+        .chain(unknown_interpreter(job))
+        .chain(unknown_call(job))
+}
+
+/// It is a warning, of which a gate makes an error.
+fn unknown_interpreter(job: &Job) -> Option<Finding> {
+    let count = Some(losses(job).interpreters).filter(|&count| count > 0)?;
+    let first = job.processes.iter().find(|process| process.losses.interpreters > 0);
+    let mut finding = Finding::warning(Kind::Incomplete, "the program's Python lines could not be read")
+        .detail("This Python is not a known release, or it was loaded privately or after the first CUDA call. So one line's waits cannot be told from another's.");
+    if let Some(process) = first {
+        finding = finding.detail(format!("It ran {}.", shortened(&process.command)));
+    }
+    let finding = finding.remedy(KNOWN_PYTHONS).evidence("count", count);
+    Some(finding.cause(Cause::UnknownInterpreter))
+}
+
+/// A baseline counts lines, so it cannot check the waits of code that has none.
+pub fn without_lines(job: &Job) -> Option<Finding> {
+    let lines = job.processes.iter().map(|process| &process.lines).chain([&job.omitted.lines]);
+    let waits = lines.flat_map(|lines| lines.accounts.keys());
+    let waits =
+        waits.filter(|(place, calls)| !calls.iter().all(|&call| is_housekeeping(call, place)));
+    let files = BTreeSet::from_iter(waits.filter_map(|(place, _)| place.without_lines.as_deref()));
+    let name = files.first()?.rsplit('/').next()?;
+    let message = match files.len() as u64 - 1 {
+        0 => format!("{name} has no line numbers"),
+        more => format!("{name} and {} have no line numbers", units::counted(more, "other file")),
+    };
+    let finding = Finding::error(Kind::Incomplete, message)
+        .detail("So its waits could not be checked against the baseline.")
+        .remedy("Build it with -g, and do not strip it. --fail-on needs no lines.")
+        .evidence("files", Vec::from_iter(files));
+    Some(finding.cause(Cause::NoLines))
 }
 
 fn dropped(job: &Job) -> Option<Finding> {
-    let (Losses { details, failures, calls }, processes) = (losses(job), job.dropped_processes);
+    let (Losses { details, failures, calls, .. }, processes) = (losses(job), job.dropped_processes);
     let (severity, message) = match (details, failures + calls + processes) {
         (0, 0) => return None,
         (_, 0) => (Severity::Warning, "the record was full, so some warnings may be missing"),

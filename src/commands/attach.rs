@@ -2,12 +2,14 @@
 
 use anyhow::Context;
 
+use super::checkout;
 use super::stamp::Stamp;
 use crate::analysis::{self, attached};
 use crate::cli::Global;
 use crate::cli::attach::AttachArgs;
 use crate::collect::attach::{Sampler, Settings};
-use crate::report::model::{AttachSettings, Body, Report};
+use crate::report::model::{AttachSettings, Body, Checkout, Report};
+use crate::system::checkout::roots_of_processes;
 use crate::system::signals;
 
 pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
@@ -34,6 +36,8 @@ pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
     if measurements.processes.is_empty() && signals::received().is_none() {
         findings.push(attached::nothing_found(!args.pids.is_empty()));
     }
+    let pids = measurements.processes.iter().map(|process| process.pid).collect();
+    let checkout = checkout::with_own(Checkout::at(roots_of_processes(pids)), &findings);
     let settings = AttachSettings {
         pids: args.pids.clone(),
         duration_s: args.duration.as_secs_f64(),
@@ -44,8 +48,12 @@ pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
     let report =
         stamp.report(Body::Attach { settings, measurements }, findings, signals::received(), false);
     // This process's own variables say nothing about the job.
-    let report =
-        Report { simulated: sampler.is_simulated(), environment: Default::default(), ..report };
+    let report = Report {
+        simulated: sampler.is_simulated(),
+        environment: Default::default(),
+        checkout,
+        ..report
+    };
     outputs.deliver(&report)?;
     Ok(report.exit_code())
 }

@@ -8,7 +8,7 @@ use super::stamp::Stamp;
 use crate::analysis::compare::{self, Profile, Tolerance, fleet, pair};
 use crate::cli::Global;
 use crate::cli::compare::CompareArgs;
-use crate::report::model::{Body, CompareMeasurements, CompareSettings, Report};
+use crate::report::model::{Body, Checkout, CompareMeasurements, CompareSettings, Report};
 use crate::report::output::Outputs;
 use crate::report::saved::{self, Notes};
 
@@ -48,7 +48,12 @@ pub fn run(args: &CompareArgs, global: &Global) -> anyhow::Result<u8> {
 
     let paths = args.paths.iter().map(|path| saved::name(path)).collect();
     let settings = CompareSettings { paths, tolerance_percent: args.tolerance };
+    let mut checkout = Checkout::default();
+    for program in profiles.iter().filter_map(|profile| profile.program.as_ref()) {
+        checkout.add(program.checkout.clone());
+    }
     let report = Report {
+        checkout,
         simulated: profiles.iter().any(|profile| profile.source.simulated),
         environment: Default::default(),
         ..stamp.report(Body::Compare { settings, measurements }, findings, None, false)

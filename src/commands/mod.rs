@@ -3,6 +3,7 @@
 mod attach;
 mod calls;
 mod check;
+mod checkout;
 mod compare;
 mod explain;
 mod hazards;
@@ -18,10 +19,15 @@ mod stamp;
 mod watch;
 
 use crate::cli::{Cli, Command};
+use crate::evidence::Origin;
 use crate::report::{output, schema};
+use crate::system;
 
 /// Runs a command and returns its exit status. An error means status 2.
 pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
+    if matches!(command, Command::Watch(_) | Command::Attach(_) | Command::Explain(_)) {
+        Origin::set_checkout(system::checkout::own_paths());
+    }
     match command {
         Command::Latch(args) => latch::run(&args, &global),
         Command::Soak(args) => soak::run(&args, &global),

@@ -4,7 +4,9 @@ use std::env;
 use std::time::Instant;
 
 use crate::probe::environment::{self, Environment};
-use crate::report::model::{Body, Finding, Host, Report, SCHEMA_VERSION, Timestamp, Verdict};
+use crate::report::model::{
+    Body, Checkout, Finding, Host, Report, SCHEMA_VERSION, Timestamp, Verdict,
+};
 use crate::system::rank;
 use crate::system::simulation::Simulation;
 
@@ -69,6 +71,7 @@ impl Stamp {
             driver: None,
             devices: Vec::new(),
             environment: self.environment.clone(),
+            checkout: Checkout::default(),
             body,
             findings,
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Language, Origin, Times, without_parameters};
+use super::{Frame, Language, Origin, Times, is_of_checkout, without_parameters};
 use crate::abi::Call;
 
 /// As many as one process can have call sites.
@@ -44,6 +44,9 @@ pub struct Place {
     pub test: Option<Frame>,
     /// Whether a library was being imported, or making its handle as in `cublasCreate`.
     pub is_in_setup: bool,
+    /// If no frame has a line: the program's own executable or library that the call came through.
+    #[serde(skip)]
+    pub without_lines: Option<String>,
 }
 
 impl Place {
@@ -67,6 +70,8 @@ impl Place {
             through: if is_import { Some("import".into()) } else { through },
             test: test_in(frames).map(|test| Frame { line: None, ..test.clone() }),
             is_in_setup: is_import || libraries.filter_map(|it| plain_name(it)).any(makes_handle),
+            without_lines: (frames.iter().filter(|_| frames[index].line.is_none()))
+                .find_map(|frame| own_module(frame).map(Into::into)),
         }
     }
 
@@ -74,6 +79,16 @@ impl Place {
     pub fn index_in(frames: &[&Frame]) -> Option<usize> {
         (0..frames.len()).min_by_key(|&index| frames[index].remoteness())
     }
+}
+
+/// The file of a native frame, if that is the executable or in the checkout, and the frame may be the
+/// user's. In a stripped file, nothing tells the user's functions from a library's.
+fn own_module(frame: &Frame) -> Option<&str> {
+    let module = frame.module.as_deref()?;
+    let is_executable = !module.rsplit('/').next()?.contains(".so");
+    let is_unnamed = frame.origin == Origin::Library && frame.function.is_none();
+    ((frame.is_users() || is_unnamed) && (is_executable || is_of_checkout(module)))
+        .then_some(module)
 }
 
 fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {

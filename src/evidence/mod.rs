@@ -11,6 +11,7 @@ mod history;
 mod host;
 mod lines;
 mod nccl;
+mod origin;
 mod sequence;
 mod snapshot;
 mod stack;
@@ -30,6 +31,7 @@ pub use history::*;
 pub use host::*;
 pub use lines::*;
 pub use nccl::*;
+pub use origin::*;
 pub use sequence::*;
 pub use snapshot::*;
 pub use stack::*;
@@ -154,7 +156,7 @@ impl Totals {
     }
 }
 
-/// What there was no room for.
+/// What could not be recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Losses {
@@ -164,6 +166,9 @@ pub struct Losses {
     pub failures: u64,
     /// Calls and callbacks that were not seen at all.
     pub calls: u64,
+    /// Processes with a Python whose frames could not be read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interpreters: u64,
 }
 
 impl Losses {
@@ -171,6 +176,7 @@ impl Losses {
         self.details += other.details;
         self.failures += other.failures;
         self.calls += other.calls;
+        self.interpreters += other.interpreters;
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Origin;
 use crate::abi::installed;
 
 const KEPT_CALLEES: usize = 3;
@@ -38,23 +39,6 @@ pub enum Language {
     Native,
     Python,
     Julia,
-}
-
-/// Whose code a frame is, going by where its file lies.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Origin {
-    User,
-    Library,
-    Interpreter,
-}
-
-impl Origin {
-    pub fn of(path: &str) -> Self {
-        if installed::is_installed(path) { Self::Library } else { Self::User }
-    }
 }
 
 /// Names a stack within one process.
@@ -197,6 +181,12 @@ impl Frame {
     fn starts_worker(&self) -> bool {
         self.unqualified_name() == Some("_bootstrap")
             && self.file.as_deref().is_some_and(|it| it.ends_with("/multiprocessing/process.py"))
+    }
+
+    /// Whether it is a native frame in which CPython or PyPy runs Python code.
+    pub fn runs_python(&self) -> bool {
+        self.function.as_deref().is_some_and(|function| function.contains("PyEval_Eval"))
+            || self.module.as_deref().is_some_and(|module| file_name(module).starts_with("libpypy"))
     }
 
     pub fn takes_gil(&self) -> bool {

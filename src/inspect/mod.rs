@@ -23,7 +23,8 @@ use std::io::{self, BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Blocker, Dump, Frame, Usage};
+use crate::evidence::{Blocker, Dump, Frame, Origin, Usage};
+use crate::system::checkout;
 pub use environment::Environment;
 use files::Files;
 pub use files::ModuleFile;
@@ -117,6 +118,7 @@ struct Inspector {
 
 /// The helper: it answers each line of standard input with one of standard output.
 pub fn serve() -> anyhow::Result<()> {
+    Origin::set_checkout(checkout::own_paths());
     let mut inspector = Inspector::default();
     for line in io::stdin().lock().lines() {
         let mut answer = serde_json::to_vec(&inspector.answer(serde_json::from_str(&line?)?))?;

@@ -134,10 +134,7 @@ fn origin(module: &str, function: Option<&str>, file: Option<&str>) -> Origin {
     }
     let is_runtime = match (file, function) {
         (_, Some(function)) if is_launch_stub(function) => true,
-        (Some(file), _) => {
-            Origin::of(file) == Origin::Library
-                || ["/include/cuda_", "/include/crt/"].iter().any(|part| file.contains(part))
-        }
+        (Some(file), _) => Origin::of(file) == Origin::Library,
         (None, Some(function)) => {
             function == "_start" || RUNTIME_PREFIXES.iter().any(|start| function.starts_with(start))
         }

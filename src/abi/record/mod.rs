@@ -65,6 +65,8 @@ pub struct Header {
     /// Processes that found no free area.
     pub dropped_processes: AtomicU64,
     pub marks: AtomicU32,
+    /// Non-zero if a process is to keep its code loaded until its sites have been looked up.
+    pub awaits_lookups: AtomicU32,
     /// Under a limit on the size of files, the areas are spread over several.
     pub areas_per_file: AtomicU32,
     /// The supervisor's descriptors of those files.
@@ -97,6 +99,8 @@ pub struct Process {
     pub driver: AtomicU32,
     /// Non-zero if the process has a Python interpreter.
     pub has_python: AtomicU32,
+    /// Non-zero if the shim can read that interpreter's frames.
+    pub reads_python: AtomicU32,
     /// `CUDA_DEVICE_MAX_CONNECTIONS` and `CUDA_LAUNCH_BLOCKING`, as `cuInit` found them.
     pub connections: AtomicU32,
     pub launches_block: AtomicU32,

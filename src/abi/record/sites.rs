@@ -18,6 +18,8 @@ const RESERVE: usize = 16;
 #[repr(C)]
 pub struct Sites {
     used: AtomicU32,
+    /// The supervisor has looked up the lines of the sites up to this one.
+    pub looked_up: AtomicU32,
     /// Calls that found no room for their site.
     pub dropped: AtomicU64,
     /// Those of them that could wait for the GPU.

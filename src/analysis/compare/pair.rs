@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::profile::{Part, Profile};
 use super::program::Novelty;
 use super::{Tolerance, WAS_SHARED, first_few};
+use crate::analysis::gaps;
 use crate::report::model::{
     Cause, Change, Finding, Kind, Pair, Ratio, Root, Verdict, What, name_of,
 };
@@ -146,6 +147,10 @@ fn unmatched(before: &Profile, after: &Profile, matches: &[(&Part, &Part)]) -> V
 }
 
 fn unconcluded(run: &Profile) -> Option<Finding> {
+    if run.program.as_ref().is_some_and(|program| program.has_unread_python()) {
+        let message = format!("{} has no Python lines to compare", run.source.file);
+        return Some(Finding::setup(Cause::Unconcluded, message).remedy(gaps::KNOWN_PYTHONS));
+    }
     if run.program.as_ref().is_some_and(|it| it.ended_in_warmup) {
         let message =
             format!("{} ended within its warm-up, so no wait was counted", run.source.file);

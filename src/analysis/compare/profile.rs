@@ -108,7 +108,7 @@ impl Profile {
         let mut program = None;
         if let Body::Watch { settings, measurements } = &report.body {
             let ended_in_warmup = settings.warmup_s > Some(report.duration_s);
-            program = Some(Program::of(measurements, &report.findings, ended_in_warmup));
+            program = Some(Program::of(measurements, report, ended_in_warmup));
             run.add_program(&measurements.calls, &report.findings);
         }
         let memory_bytes = report.devices.iter().map(|device| device.memory_bytes).collect();

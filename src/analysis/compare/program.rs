@@ -1,11 +1,11 @@
 //! What is new in a watched program, by the keys that a baseline has.
 
-use std::path::Path;
-
 use crate::analysis::gate::baseline::{Baseline, Standing};
 use crate::analysis::gate::keys::{self, Key, Occurrence, Source};
 use crate::evidence::Frame;
-use crate::report::model::{Finding, Kind, Line, Severity, WatchMeasurements};
+use crate::report::model::{
+    Cause, Checkout, Finding, Kind, Line, Report, Severity, WatchMeasurements,
+};
 
 /// The warnings that count as a regression.
 const JUDGED: [Kind; 4] = [Kind::HiddenSync, Kind::OutOfMemory, Kind::Recompile, Kind::LateCall];
@@ -15,7 +15,9 @@ pub struct Program {
     lines: Vec<Line>,
     pub has_every_line: bool,
     pub ended_in_warmup: bool,
-    folder: Option<String>,
+    pub checkout: Checkout,
+    /// Keys have paths from the folder that the program started in.
+    folder: Checkout,
 }
 
 pub struct Novelty {
@@ -26,22 +28,27 @@ pub struct Novelty {
 }
 
 impl Program {
-    pub fn of(seen: &WatchMeasurements, findings: &[Finding], ended_in_warmup: bool) -> Self {
+    pub fn of(seen: &WatchMeasurements, report: &Report, ended_in_warmup: bool) -> Self {
         let omitted = &seen.omitted_lines;
         Self {
-            findings: findings.to_vec(),
+            findings: report.findings.clone(),
             lines: seen.lines.clone(),
             // A report that has no folder is from before lines were counted.
             has_every_line: seen.folder.is_some()
                 && omitted.lines + omitted.calls_without_line == 0,
             ended_in_warmup,
-            folder: seen.folder.clone(),
+            checkout: report.known_checkout(),
+            folder: Checkout { links: report.checkout.links.clone(), ..Checkout::at(&seen.folder) },
         }
     }
 
+    /// Whether it ran Python code whose lines could not be read.
+    pub fn has_unread_python(&self) -> bool {
+        self.findings.iter().any(|finding| finding.has_cause(Cause::UnknownInterpreter))
+    }
+
     fn occurrences(&self, with_lines: bool) -> Vec<Occurrence<'_>> {
-        let folders = Vec::from_iter(self.folder.as_deref().map(Path::new));
-        keys::occurrences(&self.findings, if with_lines { &self.lines } else { &[] }, &folders)
+        keys::occurrences(&self.findings, if with_lines { &self.lines } else { &[] }, &self.folder)
     }
 
     /// What this run does and the earlier one did not, once for each kind and function.

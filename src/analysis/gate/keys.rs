@@ -1,9 +1,7 @@
 //! What identifies a finding or a hidden sync, whatever its line number, time and checkout folder.
 
-use std::path::Path;
-
 use crate::evidence::{Frame, Language, without_parameters};
-use crate::report::model::{Finding, Kind, Line, Severity, name_of, paths};
+use crate::report::model::{Checkout, Finding, Kind, Line, Severity, name_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -29,8 +27,8 @@ pub enum Source {
 }
 
 impl Key {
-    fn new(kind: Kind, location: Option<&Frame>, call: &str, folders: &[&Path]) -> Self {
-        let file = location.and_then(file_of).map(|file| paths::relative(file, folders));
+    fn new(kind: Kind, location: Option<&Frame>, call: &str, checkout: &Checkout) -> Self {
+        let file = location.and_then(file_of).map(|file| checkout.relative(file));
         let function = location.and_then(|frame| {
             let name = frame.function.as_deref()?;
             Some(match frame.language {
@@ -59,17 +57,16 @@ pub fn file_of(frame: &Frame) -> Option<&str> {
 pub fn occurrences<'a>(
     findings: &'a [Finding],
     lines: &'a [Line],
-    folders: &[&Path],
+    checkout: &Checkout,
 ) -> Vec<Occurrence<'a>> {
     let has_key = |finding: &Finding| {
         !finding.kind.is_inconclusive()
             && (finding.severity != Severity::Info || finding.evidence.contains_key("accepted"))
     };
     let occurrence = move |kind, location: Option<&'a Frame>, call: &str, source| {
-        let file = location.and_then(file_of).map(Path::new);
-        let is_in_checkout = file.is_some_and(|file| folders.iter().any(|it| file.starts_with(it)));
+        let is_in_checkout = location.and_then(file_of).is_some_and(|file| checkout.contains(file));
         Occurrence {
-            key: Key::new(kind, location, call, folders),
+            key: Key::new(kind, location, call, checkout),
             location,
             source,
             is_in_checkout,

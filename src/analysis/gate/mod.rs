@@ -4,11 +4,10 @@ pub mod baseline;
 pub mod keys;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use super::lines::{cures, name_tests};
 use crate::evidence::Frame;
-use crate::report::model::{Cause, Finding, Kind, Line, Root, Severity, What};
+use crate::report::model::{Cause, Checkout, Finding, Kind, Line, Root, Severity, What};
 use crate::units;
 use baseline::{Baseline, Standing};
 use keys::{Occurrence, Source};
@@ -21,7 +20,8 @@ pub struct Rules<'a> {
     /// With a baseline, none means all.
     pub fail_on: &'a [Kind],
     pub baseline: Option<&'a Baseline>,
-    pub folders: &'a [&'a Path],
+    /// The folders that the baseline's paths start from.
+    pub checkout: &'a Checkout,
 }
 
 /// What the rules are applied to.
@@ -56,7 +56,7 @@ impl Rules<'_> {
     /// Marks the findings as accepted or new, and gives those that the baseline adds.
     fn compare(&self, baseline: &Baseline, findings: &mut [Finding], run: &Run) -> Vec<Finding> {
         let before = findings.to_vec();
-        let occurrences = keys::occurrences(&before, run.lines, self.folders);
+        let occurrences = keys::occurrences(&before, run.lines, self.checkout);
         let standings = baseline.judge(&occurrences);
         let (mut reported, mut new) = (BTreeSet::new(), BTreeSet::new());
         let mut grown = BTreeMap::<_, BTreeSet<_>>::new();
@@ -102,7 +102,7 @@ impl Rules<'_> {
                 Finding::warning(Kind::HiddenSync, format!("and {more} with a new hidden sync"));
             added.push(finding.remedy("--update-baseline lists them all."));
         }
-        added.extend(unchecked(run.calls_without_line).into_iter().chain(without_lines(run.lines)));
+        added.extend(unchecked(run.calls_without_line));
         added.extend(stale(baseline, &standings).filter(|_| run.is_whole));
         added
     }
@@ -176,15 +176,6 @@ fn unchecked(calls: u64) -> Option<Finding> {
     (calls > 0).then(|| finding.cause(Cause::RecordFull))
 }
 
-fn without_lines(lines: &[Line]) -> Option<Finding> {
-    let mut places = lines.iter().filter(|it| it.hidden).filter_map(|it| it.location.as_ref());
-    let place = places.find(|it| it.is_users() && it.line.is_none())?;
-    let message = format!("{} has no line numbers", keys::file_of(place)?.rsplit('/').next()?);
-    let finding = Finding::new(Severity::Info, Kind::Incomplete, message)
-        .detail("So a further sync in a function that the baseline accepts would not be noticed.");
-    Some(finding.remedy("Build it with -g, and do not strip it."))
-}
-
 fn stale(baseline: &Baseline, standings: &[Standing]) -> Option<Finding> {
     let used = BTreeSet::from_iter(standings.iter().filter_map(|it| it.entry()));
     let unused = baseline.entries.iter().enumerate().filter(|(index, _)| !used.contains(index));
@@ -207,7 +198,8 @@ mod tests {
     use super::*;
 
     fn judged(lines: &[Line], calls_without_line: u64) -> (bool, Vec<Finding>) {
-        let rules = Rules { fail_on: &[], baseline: Some(&Baseline::default()), folders: &[] };
+        let checkout = &Checkout::default();
+        let rules = Rules { fail_on: &[], baseline: Some(&Baseline::default()), checkout };
         let mut findings = Vec::new();
         (rules.apply(&mut findings, &Run { lines, calls_without_line, is_whole: true }), findings)
     }
@@ -226,12 +218,12 @@ mod tests {
 
     /// The findings about `later`, against the saved baseline of `first`.
     fn against(first: &[Line], later: &[Line], exists: bool) -> Vec<(Severity, Kind)> {
-        let folders = &[Path::new("/a")];
-        let written = Baseline::default().updated(&keys::occurrences(&[], first, folders), true);
+        let checkout = &Checkout::at(["/a"]);
+        let written = Baseline::default().updated(&keys::occurrences(&[], first, checkout), true);
         let (mut baseline, mut findings) =
             (Baseline::parse(&written.render()).unwrap(), Vec::new());
         baseline.locate(|_| exists);
-        let rules = Rules { fail_on: &[], baseline: Some(&baseline), folders };
+        let rules = Rules { fail_on: &[], baseline: Some(&baseline), checkout };
         rules.apply(&mut findings, &Run { lines: later, calls_without_line: 0, is_whole: false });
         findings.iter().map(|it| (it.severity, it.kind)).collect()
     }
@@ -251,13 +243,6 @@ mod tests {
             ["/a/utils.py", "/a/tests/utils.py", "/old/utils.py"].map(|it| [line_in("load", it)]);
         assert_eq!(against(&own, &namesake, true), NEW);
         assert_eq!([against(&own, &namesake, false), against(&own, &old, true)], [[], []]);
-    }
-
-    #[test]
-    fn code_without_lines_gets_a_note() {
-        let mut bare = [line_in("main", "/a/solver")];
-        bare[0].location.as_mut().unwrap().line = None;
-        assert_eq!(against(&bare, &bare, true), [(Severity::Info, Kind::Incomplete)]);
     }
 
     #[test]

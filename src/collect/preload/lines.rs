@@ -45,6 +45,8 @@ pub struct LineCollector {
     /// The last look that found no launch: the sites that there were, and its time.
     before_launches: (u32, u64),
     first_launch_ns: Option<u64>,
+    /// Whether a call has come through the native frames of a Python interpreter.
+    has_seen_python: bool,
 }
 
 struct Placed {
@@ -78,6 +80,7 @@ impl LineCollector {
             last_modules: HashMap::new(),
             before_launches: (0, 0),
             first_launch_ns: None,
+            has_seen_python: false,
         }
     }
 
@@ -122,6 +125,7 @@ impl LineCollector {
                 let placed = area.sites.get(id).map(|site| self.place(site, area));
                 self.sites.extend(placed.map(|placed| (id, placed)));
             }
+            area.sites.looked_up.store(self.seen, Relaxed);
         }
     }
 
@@ -159,6 +163,7 @@ impl LineCollector {
         let frames: Vec<_> =
             native.take_while(|frame| sites::is_shown(frame, list != 0)).chain(python).collect();
 
+        self.has_seen_python |= frames.iter().any(|frame| frame.runs_python());
         let (inner, outer) = frames.split_at(Place::index_in(&frames).unwrap_or(0));
         let place = Place::of(&frames);
         // A list of Python frames tells one call on a line from another, and so does an address.
@@ -219,6 +224,8 @@ impl LineCollector {
     /// Brings the process's evidence up to date.
     pub fn count(&self, area: &Area, process: &mut Process) {
         (process.first_launch_ns, process.loads) = (self.first_launch_ns, self.loads_by_line());
+        let has_python = self.has_seen_python || area.has_python.load(Relaxed) != 0;
+        process.losses.interpreters = (has_python && area.reads_python.load(Relaxed) == 0).into();
         process.lines = Default::default();
         if self.warm_ns.is_some() {
             return;

@@ -113,6 +113,11 @@ impl Collector {
         (self.settings.limits.threshold / 8).clamp(SHORTEST_TICK, TICK)
     }
 
+    /// Makes each process wait for its lines to be looked up, before it ends or unloads a library.
+    pub fn insist_on_lines(&self) {
+        self.record.header().awaits_lookups.store(1, Relaxed);
+    }
+
     /// Leaves a child of this process out of the job.
     pub fn disown(&mut self, pid: u32) {
         self.family.disown(pid);

@@ -5,6 +5,7 @@ mod reports;
 
 use anyhow::{Context, anyhow, ensure};
 
+use super::checkout;
 use super::stamp::Stamp;
 use crate::analysis::{self, compare, ranks::join};
 use crate::cli::Global;
@@ -32,7 +33,8 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
             files.push(path.clone());
         }
     }
-    let Reports { parts, carried, signal, files, simulated, notes: more } = Reports::read(&files);
+    let Reports { parts, carried, signal, files, simulated, checkout, notes: more } =
+        Reports::read(&files);
     files.iter().try_for_each(|file| outputs.refuse_to_replace(file))?;
     let count = files.len();
     notes.unreadable.extend(more.unreadable);
@@ -63,6 +65,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     let report = Report {
         simulated,
         environment: Default::default(),
+        checkout: checkout::with_own(checkout, &findings),
         ..stamp.report(body, findings, signal, false)
     };
     outputs.deliver(&report)?;

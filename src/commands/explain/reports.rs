@@ -6,7 +6,7 @@ use std::thread;
 use crate::analysis::carried::Carried;
 use crate::analysis::ranks::join::Part;
 use crate::evidence::Job;
-use crate::report::model::Body;
+use crate::report::model::{Body, Checkout};
 use crate::report::saved::{self, Notes};
 
 /// Of more reports than this, the frames of libraries are dropped, to save memory.
@@ -22,6 +22,7 @@ pub struct Reports {
     /// The file of each report.
     pub files: Vec<PathBuf>,
     pub simulated: bool,
+    pub checkout: Checkout,
     pub notes: Notes,
 }
 
@@ -48,6 +49,7 @@ impl Reports {
         self.signal = self.signal.or(other.signal);
         self.files.extend(other.files);
         self.simulated |= other.simulated;
+        self.checkout.add(other.checkout);
         self.notes.unreadable.extend(other.notes.unreadable);
         self.notes.skipped.extend(other.notes.skipped);
         self
@@ -56,6 +58,7 @@ impl Reports {
     fn add(&mut self, path: &Path, abridges: bool) {
         let (name, mut others) = (saved::name(path), Vec::new());
         saved::read(path, &mut self.notes, |line, report| {
+            self.checkout.add(report.known_checkout());
             let (mut evidence, is_unfinished) = match report.body {
                 Body::Watch { measurements: it, .. } => {
                     (it.evidence, it.exit_code.or(report.signal).is_none() && !it.killed_on_hang)

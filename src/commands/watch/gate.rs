@@ -11,9 +11,11 @@ use crate::analysis::gate::baseline::{Baseline, Entry};
 use crate::analysis::gate::{Rules, Run, keys};
 use crate::analysis::{gaps, lines};
 use crate::cli::gate::GateArgs;
+use crate::commands::checkout::add_links;
 use crate::evidence::Job;
-use crate::report::model::{Finding, Severity, WatchMeasurements};
+use crate::report::model::{Cause, Checkout, Finding, Severity, WatchMeasurements};
 use crate::report::output::{Destination, expand};
+use crate::system::checkout::repository;
 use crate::units;
 
 pub struct Gate<'a> {
@@ -23,6 +25,7 @@ pub struct Gate<'a> {
     /// The working folder, and the baseline's.
     folders: Vec<PathBuf>,
     repository: Option<PathBuf>,
+    pub checkout: Checkout,
     started: Instant,
     /// What the last report came to.
     pub fails: bool,
@@ -43,9 +46,8 @@ impl<'a> Gate<'a> {
         let working = env::current_dir().ok();
         let own =
             path.and_then(|path| std::path::absolute(path).ok()?.parent()?.canonicalize().ok());
-        let repository =
-            working.iter().flat_map(|it| it.ancestors()).find(|it| it.join(".git").exists());
-        let repository = repository.map(Path::to_owned);
+        let repository = working.as_deref().and_then(repository).map(Path::to_owned);
+        let checkout = Checkout::at(repository.as_ref().or(working.as_ref()));
         let folders: Vec<_> = working.into_iter().chain(own).collect();
         let exists = |file: &str| folders.iter().any(|folder| folder.join(file).is_file());
         baseline.iter_mut().for_each(|baseline| baseline.locate(exists));
@@ -55,6 +57,7 @@ impl<'a> Gate<'a> {
             destination,
             repository,
             folders,
+            checkout,
             started: Instant::now(),
             fails: false,
             updated: None,
@@ -70,21 +73,34 @@ impl<'a> Gate<'a> {
         has_ended: bool,
     ) {
         let (mut lines, calls_without_line) = lines::of(job);
+        let is_gate = self.baseline.is_some() || !self.args.fail_on.is_empty();
+        if is_gate {
+            let is_unread = |finding: &&mut Finding| finding.has_cause(Cause::UnknownInterpreter);
+            findings.iter_mut().filter(is_unread).for_each(|gap| gap.severity = Severity::Error);
+        }
+        if self.baseline.is_some() {
+            findings.extend(gaps::without_lines(job));
+        }
         if let Some(warmup) =
             self.args.warmup.filter(|&it| has_ended && self.started.elapsed() < it)
         {
-            let is_gate = self.baseline.is_some() || !self.args.fail_on.is_empty();
             findings.push(gaps::all_warmup(units::duration(warmup), is_gate));
         }
         let is_unseen = |it: &Finding| it.kind.is_inconclusive() && it.severity == Severity::Error;
         let is_whole = seen.exit_code == Some(0) && !findings.iter().any(is_unseen);
-        let folders = Vec::from_iter(self.folders.iter().map(PathBuf::as_path));
+        let mut folders = Checkout::at(&self.folders);
+        // Following links takes the file system's time, which only the last report can spare.
+        if has_ended {
+            for checkout in [&mut self.checkout, &mut folders] {
+                add_links(checkout, findings, &lines);
+            }
+        }
         if let Some(old) = self.baseline.as_ref().filter(|_| self.args.update_baseline) {
             let occurrences = keys::occurrences(findings, &lines, &folders);
             self.updated = Some(old.updated(&occurrences, is_whole));
         }
         let baseline = self.updated.as_ref().or(self.baseline.as_ref());
-        let rules = Rules { fail_on: &self.args.fail_on, baseline, folders: &folders };
+        let rules = Rules { fail_on: &self.args.fail_on, baseline, checkout: &folders };
         self.fails = rules.apply(findings, &Run { lines: &lines, calls_without_line, is_whole });
 
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();

@@ -112,6 +112,9 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
     };
     let dumps = args.gpu_dump.then(|| Dumps::arm(&mut command, outputs.folder())).transpose()?;
     let collector = Collector::new(&mut command, settings)?;
+    if args.gate.baseline.is_some() {
+        collector.insist_on_lines();
+    }
     let live = LiveReporter::new(args.limits(), global.quiet, stamp.simulation.is_some());
     let mut session = Session { args, quiet: global.quiet, stamp, collector, live, dumps, gate };
 
@@ -286,7 +289,8 @@ impl Session<'_> {
             ending.is_none(),
         );
         let driver = driver.filter(|_| !report.simulated);
-        Report { driver: driver.map(|library| Driver::at(library.as_ref())), ..report }
+        let driver = driver.map(|library| Driver::at(library.as_ref()));
+        Report { driver, checkout: gate.checkout.clone(), ..report }
     }
 
     fn show(&self, report: &Report) {

@@ -56,9 +56,11 @@ pub enum Cause {
     WorkerStuck,
     // What `watch` could not see.
     NoCudaCalls,
+    NoLines,
     NotStarted,
     RecordFull,
     UnknownCall,
+    UnknownInterpreter,
     UnseenProcess,
     // What `attach` could not see.
     Debugger,

@@ -16,7 +16,7 @@ mod latency;
 mod lines;
 mod machine;
 mod parts;
-pub mod paths;
+mod paths;
 mod soak;
 mod timestamp;
 mod watch;
@@ -40,6 +40,7 @@ pub use latch::*;
 pub use latency::*;
 pub use lines::*;
 pub use machine::*;
+pub use paths::Checkout;
 pub use soak::*;
 pub use timestamp::Timestamp;
 pub use watch::*;
@@ -68,6 +69,9 @@ pub struct Report {
     pub devices: Vec<Device>,
     /// The inherited variables that affect CUDA.
     pub environment: BTreeMap<String, String>,
+    /// Where the files are that the findings name.
+    #[serde(default, skip_serializing_if = "Checkout::is_unknown")]
+    pub checkout: Checkout,
     #[serde(flatten)]
     pub body: Body,
     pub findings: Vec<Finding>,
@@ -161,6 +165,16 @@ impl Report {
             (Verdict::Fail, _) => 1,
             (Verdict::Interrupted, Some(signal @ 1..128)) => 128 + signal as u8,
             (Verdict::Interrupted | Verdict::Error | Verdict::Running, _) => 3,
+        }
+    }
+
+    /// Early reports of `watch` have their checkout only among the measurements.
+    pub fn known_checkout(&self) -> Checkout {
+        match &self.body {
+            Body::Watch { measurements, .. } if self.checkout.is_unknown() => {
+                Checkout::at(measurements.repository.as_ref().or(measurements.folder.as_ref()))
+            }
+            _ => self.checkout.clone(),
         }
     }
 

@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
+use crate::abi::clock;
 use crate::abi::rank::RANK_VARIABLES;
 use crate::abi::record::{
     AREA_BYTES, Header, Process, READY, RECORD_VARIABLE, TOKEN_BYTES, Thread,
@@ -57,6 +58,26 @@ pub fn claim(local: &Local) -> Option<Slots> {
 pub fn process() -> Option<&'static Process> {
     // SAFETY: it is null, or points to an area that is never unmapped.
     unsafe { PROCESS.load(Acquire).as_ref() }
+}
+
+/// The program's files may be deleted as soon as it has ended, or has unloaded them. So where lines
+/// decide the run, it waits until the supervisor has looked up those of its calls so far.
+pub fn await_lookups() {
+    const LONGEST_WAIT_NS: u64 = 10_000_000_000;
+    const SUPERVISOR_GONE_NS: u64 = 2_000_000_000;
+    const LOOK_EVERY_US: u32 = 500;
+    // A child of `vfork` shares its parent's memory.
+    let is_own = |process: &&Process| process.pid.load(Relaxed) == sys::getpid();
+    let Some(Process { sites, .. }) = process().filter(is_own) else { return };
+    // SAFETY: the header was stored before the process, and is never unmapped.
+    let header = unsafe { &*HEADER.load(Relaxed) };
+    let (count, deadline_ns) = (sites.count(), clock::now_ns() + LONGEST_WAIT_NS);
+    while header.awaits_lookups.load(Relaxed) != 0
+        && sites.looked_up.load(Relaxed) < count
+        && clock::now_ns() < deadline_ns.min(header.heartbeat_ns.load(Relaxed) + SUPERVISOR_GONE_NS)
+    {
+        sys::keeping_errno(|| sys::usleep(LOOK_EVERY_US));
+    }
 }
 
 /// Runs in a new child, which must not write as its parent.
@@ -172,6 +193,7 @@ fn describe(area: &Process, driver: Option<&CStr>, has_python: bool) {
     area.command.store(arena.add_text(lifetime::command_line()).unwrap_or(0), Relaxed);
     name_driver(area, driver);
     area.has_python.store(has_python.into(), Relaxed);
+    area.reads_python.store(python::is_readable().into(), Relaxed);
     lifetime::follow_exit();
     objects::find(|object| {
         unknown::look_in(object);

@@ -22,6 +22,15 @@ static UNLOADS: AtomicU64 = AtomicU64::new(0);
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn(c_int, *mut *const c_char) = on_load;
 
+/// It runs after the program's exit handlers and its executable's destructors.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_UNLOAD: extern "C" fn() = on_unload;
+
+extern "C" fn on_unload() {
+    attach::await_lookups();
+}
+
 extern "C" fn on_load(count: c_int, arguments: *mut *const c_char) {
     ARGUMENTS.store(arguments, Relaxed);
     ARGUMENT_COUNT.store(count as usize, Relaxed);
@@ -69,6 +78,7 @@ pub fn unloads() -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn dlclose(handle: usize) -> c_int {
     let Some(next) = lookup::find(sys::RTLD_NEXT, c"dlclose") else { return -1 };
+    attach::await_lookups();
     let before = crate::hooks::objects::unloaded();
     // SAFETY: that is its signature.
     let result = unsafe { mem::transmute::<usize, extern "C" fn(usize) -> c_int>(next) }(handle);
@@ -105,6 +115,7 @@ extern "C" fn _exit(status: c_int) -> ! {
         find
     };
     note_exit(status);
+    attach::await_lookups();
     // SAFETY: that is its signature, and the system call takes no pointer.
     unsafe {
         if let Some(next) =

@@ -79,6 +79,11 @@ pub fn find_interpreter() -> bool {
     has_python
 }
 
+/// Whether an interpreter has been found whose frames can be read.
+pub fn is_readable() -> bool {
+    INTERPRETER.0.load(Acquire) != UNKNOWN
+}
+
 /// Every address here comes from the interpreter's own structures for the calling thread.
 #[inline(always)]
 fn read<T>(address: usize) -> T {
@@ -190,7 +195,7 @@ impl Walk {
             layout.frame_owner.is_none_or(|owner| read::<u8>(frame + owner) < FIRST_HIDDEN_OWNER)
         };
         let frames = iter::successors(nonzero(self.innermost), previous).filter(has_code);
-        // Python 3.14 keeps tags in the low bits.
+        // Since 3.14, Python keeps tags in the low bits.
         frames
             .take(MOST_FRAMES)
             .map(move |frame| (frame, read::<usize>(frame + layout.frame_code) & !7))

@@ -4,6 +4,7 @@ mod attach;
 mod backward;
 mod callbacks;
 mod campaign;
+mod checkout;
 mod codes;
 mod crowds;
 mod dumps;

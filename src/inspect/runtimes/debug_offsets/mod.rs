@@ -88,7 +88,8 @@ impl Runtime for ModernPython {
         let bytes = space.read(runtime, OFFSETS_BYTES).ok()?;
         let word = |offset: usize| u64::from_ne_bytes(bytes.as_chunks().0[offset / 8]);
         python::has_debug_offsets(word).then_some(())?;
-        let Some((layout, offsets)) = Layout::from_debug_offsets(word).zip(Offsets::of(word)) else {
+        let Some((layout, offsets)) = Layout::from_debug_offsets(word).zip(Offsets::of(word))
+        else {
             return Some(Err("no Python frames: this release of Python is not known".into()));
         };
         let mut reader =
