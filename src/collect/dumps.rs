@@ -83,20 +83,22 @@ impl Dumps {
             .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
             .env("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1")
             .env("CUDA_COREDUMP_GENERATION_FLAGS", LIGHTWEIGHT)
+            // The flags replaced this switch in CUDA 12.5. An older driver may know only the switch,
+            // and without it would write all of the GPU's memory.
+            .env("CUDA_ENABLE_LIGHTWEIGHT_COREDUMP", "1")
             .env("CUDA_COREDUMP_FILE", files.path("%p"))
             .env("CUDA_COREDUMP_PIPE", pipes.path("%p"))
             .env_remove(KEEPS_RUNNING);
         Ok(Self { files, pipes, requests: BTreeMap::new() })
     }
 
-    /// Asks each process of a hung job that may have a kernel running. That ends the process.
-    pub fn request<'a>(&mut self, snapshots: impl Iterator<Item = &'a Snapshot>) {
-        let open = snapshots.filter(|it| it.stalls().any(|(_, stall)| !stall.has_ended));
-        for state in open.flat_map(|it| &it.processes).filter(|state| may_run_kernel(state)) {
-            self.requests.entry(state.pid).or_insert_with(|| {
+    /// Asks each process for a dump. That ends the process.
+    pub fn request(&mut self, pids: &[u32]) {
+        for &pid in pids {
+            self.requests.entry(pid).or_insert_with(|| {
                 let mut options = File::options();
                 let options = options.write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW);
-                options.open(self.pipes.path(state.pid))?.write_all(b"1\n").map(|()| Instant::now())
+                options.open(self.pipes.path(pid))?.write_all(b"1\n").map(|()| Instant::now())
             });
         }
     }
@@ -104,8 +106,7 @@ impl Dumps {
     /// Whether a dump that was asked for may still be on its way.
     pub fn is_writing(&self) -> bool {
         self.requests.iter().any(|(&pid, asked)| {
-            asked.as_ref().is_ok_and(|since| since.elapsed() < PATIENCE)
-                && Stat::of(pid).is_some_and(|stat| !stat.has_ended)
+            asked.as_ref().is_ok_and(|since| since.elapsed() < PATIENCE) && is_alive(pid)
         })
     }
 
@@ -136,12 +137,26 @@ impl Dumps {
                 file: self.files.path(pid).to_string_lossy().into_owned(),
                 pid,
                 rank: job.processes.iter().rfind(|it| it.pid == pid).and_then(|it| it.rank),
+                is_missing: self.requests.contains_key(&pid) && !self.files.path(pid).exists(),
                 was_requested: self.requests.contains_key(&pid),
                 ..dump.unwrap_or_else(|gap| Dump { gap: Some(gap), ..Dump::default() })
             }
         };
         answers.into_iter().map(read).collect()
     }
+}
+
+/// The processes of a hung job that may have a kernel running.
+pub fn wanted<'a>(snapshots: impl Iterator<Item = &'a Snapshot>) -> Vec<u32> {
+    let open = snapshots.filter(|snapshot| snapshot.stalls().any(|(_, stall)| !stall.has_ended));
+    let states =
+        open.flat_map(|snapshot| &snapshot.processes).filter(|state| may_run_kernel(state));
+    // A snapshot may be older than the end of one of its processes.
+    states.map(|state| state.pid).filter(|&pid| is_alive(pid)).collect()
+}
+
+fn is_alive(pid: u32) -> bool {
+    Stat::of(pid).is_some_and(|stat| stat.is_alive)
 }
 
 fn may_run_kernel(state: &ProcessState) -> bool {

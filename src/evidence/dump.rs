@@ -16,6 +16,9 @@ pub struct Dump {
     /// Whether it was asked for, just before a hung job was killed.
     #[serde(skip_serializing_if = "is_default")]
     pub was_requested: bool,
+    /// Whether it was asked for, and the driver made no file at all.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub is_missing: bool,
     /// Why it could not be read. The rest then says nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gap: Option<String>,

@@ -1,13 +1,13 @@
 //! The user's program: starting it as it would start alone, ending it, and passing on its end.
 
-use std::env;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::{env, io, iter};
 
 use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -16,7 +16,7 @@ use rustix::process::{getpid, set_child_subreaper};
 
 use super::descriptors;
 use super::relay::{self, Inherited};
-use crate::system::procfs;
+use crate::system::procfs::{self, Stat};
 
 pub struct Program {
     pub pid: u32,
@@ -57,6 +57,20 @@ impl Program {
                 pid if pid as u32 == self.pid => self.status = Some(ExitStatus::from_raw(status)),
                 _ => {}
             }
+        }
+    }
+
+    /// Stops the processes of the program that are above these, and are not among them.
+    pub fn stop_launchers_of(&self, pids: &[u32]) {
+        let tree = procfs::descendants(&self.strangers);
+        let parent =
+            |&pid: &u32| Some(Stat::of(pid)?.parent).filter(|parent| tree.contains(parent));
+        let above =
+            pids.iter().flat_map(|pid| iter::successors(parent(pid), parent).take(tree.len()));
+        let launchers = BTreeSet::from_iter(above.filter(|pid| !pids.contains(pid)));
+        // The tree has parents first, so none of them sees its child stop.
+        for &pid in tree.iter().filter(|pid| launchers.contains(pid)) {
+            relay::send(pid, libc::SIGSTOP);
         }
     }
 

@@ -6,6 +6,7 @@ import resource
 import shutil
 import sys
 import threading
+from pathlib import Path
 
 from driver import Gpu, check, cuda, make
 
@@ -16,15 +17,16 @@ def own(variable):
 
 def dump():
     assert "skip_abort" not in os.environ["CUDA_COREDUMP_GENERATION_FLAGS"]
+    assert os.environ["CUDA_ENABLE_LIGHTWEIGHT_COREDUMP"] == "1"
     shutil.copy("core", own("CUDA_COREDUMP_FILE"))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.abort()
 
 
-def listen():
+def listen(write=dump):
     os.mkfifo(own("CUDA_COREDUMP_PIPE"))
     pipe = os.open(own("CUDA_COREDUMP_PIPE"), os.O_RDWR)
-    threading.Thread(target=lambda: os.read(pipe, 1) and dump(), daemon=True).start()
+    threading.Thread(target=lambda: os.read(pipe, 1) and write(), daemon=True).start()
 
 
 def shaped(name, seconds, stream=None):
@@ -66,6 +68,21 @@ def graph():
 
 def hang():
     listen()
+    graph()
+
+
+def hang_and_dump_last():
+    """Its dump begins only once the launcher has done all that it will about another rank's end."""
+
+    def state(pid):
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0]
+
+    def write():
+        while state(os.environ["OTHER"]) != "Z" or state(os.getppid()) != "T":
+            os.sched_yield()
+        dump()
+
+    listen(write)
     graph()
 
 

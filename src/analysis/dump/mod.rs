@@ -57,8 +57,14 @@ fn draft(finding: Finding, dump: &Dump) -> Draft {
 }
 
 fn unreadable(dump: &Dump, gap: &str) -> Finding {
-    let message =
-        format!("the GPU dump of {} could not be read", process_name(dump.pid, dump.rank));
+    let process = process_name(dump.pid, dump.rank);
+    if dump.is_missing {
+        return Finding::warning(Kind::Incomplete, format!("{process} left no GPU dump"))
+            .detail(format!("There is none because {gap}."))
+            .detail("What is said of its kernels rests on its launches alone.")
+            .cause(Cause::Unreadable);
+    }
+    let message = format!("the GPU dump of {process} could not be read");
     // Unless it was asked for, a dump means that a kernel faulted.
     let finding = match dump.was_requested {
         true => Finding::warning(Kind::Incomplete, message),

@@ -19,7 +19,7 @@ use crate::analysis::{self, gaps, measurements};
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
 use crate::cli::watch::WatchArgs;
-use crate::collect::dumps::Dumps;
+use crate::collect::dumps::{self, Dumps};
 use crate::collect::preload::{Collector, Settings};
 use crate::evidence::{self, Job, Marks};
 use crate::launch::libraries;
@@ -220,9 +220,16 @@ impl Session<'_> {
     /// Ends the program's whole tree, and returns the processes that would not go.
     fn kill(&mut self, program: &mut Program, relay: &mut Relay) -> Vec<u32> {
         self.collector.freeze();
-        self.dumps.iter_mut().for_each(|dumps| dumps.request(self.collector.snapshots()));
-        while self.dumps.as_ref().is_some_and(Dumps::is_writing) {
-            self.tick(program, relay);
+        if let Some(dumps) = &mut self.dumps {
+            let hung = dumps::wanted(self.collector.snapshots());
+            // A dump ends its process, and a launcher would then kill the others before they have
+            // written theirs. The relay is left out meanwhile, or it would stop along with the program.
+            program.stop_launchers_of(&hung);
+            dumps.request(&hung);
+            while dumps.is_writing() {
+                thread::sleep(self.collector.pace());
+                self.collector.tick(false);
+            }
         }
         let began = Instant::now();
         loop {

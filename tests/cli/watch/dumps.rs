@@ -81,6 +81,29 @@ fn a_hang_keeps_its_candidates_when_the_dump_does_not_settle_it() {
 }
 
 #[test]
+fn a_launcher_cannot_kill_one_hung_process_when_the_other_has_been_dumped() {
+    let scratch = Scratch::new();
+    scratch.write("core", Gpu::running(&["stamp_guilty"], &[Launch::at(0, 1)]).dump());
+    let rank = format!("python3 {ROOT}/{DUMPING}");
+    let script = format!(
+        "{rank} hang & first=$!; OTHER=$first {rank} hang_and_dump_last & wait $first; kill -9 $!"
+    );
+    let options = "--simulate --gpu-dump --hang-timeout 3 --kill-on-hang";
+    Running::start(&mut scratch.watch(options, &["sh", "-c", &script])).finish().expect(124);
+    let report = scratch.report();
+    assert!(of_kind(&report, "incomplete").is_empty(), "{:#}", report["findings"]);
+    assert_eq!(list(&report["measurements"]["evidence"]["dumps"]).len(), 2);
+}
+
+#[test]
+fn only_a_dump_that_was_begun_suggests_a_full_disk() {
+    for (scene, suggests) in [("hang", true), ("graph", false)] {
+        let (_, report) = run(KILL, scene, b"\x7fELF");
+        assert_eq!(only(&report, "incomplete").to_string().contains("has room"), suggests);
+    }
+}
+
+#[test]
 fn each_rank_has_its_own_dump_beside_the_report() {
     let scratch = Scratch::new();
     scratch.write("core", fault_in("stamp_guilty")).write("out/keep", "");
