@@ -22,6 +22,7 @@ pub fn between(earlier_ns: u64, later_ns: u64) -> Duration {
 }
 
 /// A duration in the clock's unit.
+#[inline]
 pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -28,6 +28,8 @@ const RULES: &[Rule] = &[
     rule("/lib#"),
     rule("/opt/nvidia"),
     rule("/rustc"),
+    // The kernel's code for reading the clock, in which a thread that spins is often found.
+    rule("[vdso]"),
     rule("site-packages"),
     rule("dist-packages"),
     rule(".julia/artifacts"),

@@ -1,5 +1,6 @@
 //! Why a call blocks, and what cures that. It follows the evidence about the call, not its name alone.
 
+use super::lines::cures;
 use super::rules::full_queue;
 use crate::abi::{Call, Role};
 use crate::evidence::{CallSpan, HostMemory};
@@ -13,6 +14,11 @@ pub struct Reason {
 
 pub fn reason(call: &CallSpan, launches_block: bool) -> Reason {
     let (cause, why, cure) = match call.call.role() {
+        Role::Wait => (
+            Cause::LibraryWait,
+            "The line does not ask for a synchronize, but the library makes one.",
+            cures::GENERAL,
+        ),
         Role::Free if call.call != Call::MemFreeAsync => (
             Cause::Free,
             "A free waits for all work in the context, and stalls other threads' launches meanwhile.",

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::diagnosis::Diagnosis;
 use super::{places, threads};
 use crate::evidence::{Access, DebuggerAnswer, Job, ProcessState, Refusal, Snapshot};
 use crate::report::model::{
@@ -52,19 +53,14 @@ pub fn measurements(job: Job) -> AttachMeasurements {
 /// Whether more samples could turn a wait into a hang. Once there is an error, only the waits that
 /// began at about the same time are followed to their timeout. New waits could keep coming, so the
 /// job is `followed` for little longer than that.
-pub fn is_undecided(findings: &[Finding], followed: Duration, timeout: Duration) -> bool {
+pub fn is_undecided(all: &[Diagnosis], followed: Duration, timeout: Duration) -> bool {
     if followed >= timeout.saturating_add(SAME_TIME) {
         return false;
     }
-    let is_error = |it: &Finding| it.severity == Severity::Error && !it.kind.is_inconclusive();
-    let earliest = if findings.iter().any(is_error) { SAME_TIME } else { timeout };
-    let young = units::to_millis(timeout.saturating_sub(earliest))..units::to_millis(timeout);
-    findings.iter().filter(|it| it.severity == Severity::Warning).any(|it| {
-        it.evidence
-            .get("blocked_ms")
-            .and_then(|ms| ms.as_f64())
-            .is_some_and(|ms| young.contains(&ms))
-    })
+    let has_error = all.iter().any(|diagnosis| diagnosis.severity == Severity::Error);
+    let young = timeout.saturating_sub(if has_error { SAME_TIME } else { timeout })..timeout;
+    let warnings = all.iter().filter(|diagnosis| diagnosis.severity == Severity::Warning);
+    warnings.flat_map(|diagnosis| &diagnosis.wait).any(|wait| young.contains(&wait.time))
 }
 
 /// One finding for each reason why something could not be read.
@@ -159,14 +155,19 @@ pub fn nothing_found(were_named: bool) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::diagnosis::{Source, State, Waiting};
+    use crate::analysis::problem::Problem;
 
     #[test]
     fn a_wait_is_followed_to_its_timeout_unless_a_much_older_one_is_a_hang() {
-        let hang = Finding::error(Kind::Hang, "").evidence("blocked_ms", 30_100);
-        let wait = |ms: u32| Finding::warning(Kind::LongWait, "").evidence("blocked_ms", ms);
+        let wait = |ms| Diagnosis {
+            wait: Some(Waiting::new(Duration::from_millis(ms), State::Stuck, Source::Timeout)),
+            ..Diagnosis::warning(Kind::LongWait, Problem::Silence)
+        };
+        let hang = Diagnosis { severity: Severity::Error, ..wait(30_100) };
         let timeout = Duration::from_secs(30);
         assert!(!is_undecided(&[wait(1000)], timeout + SAME_TIME, timeout));
-        let is_undecided = |all: &[Finding]| is_undecided(all, timeout, timeout);
+        let is_undecided = |all: &[Diagnosis]| is_undecided(all, timeout, timeout);
         assert!(is_undecided(&[wait(1000)]) && is_undecided(&[hang.clone(), wait(29_900)]));
         assert!(!is_undecided(&[wait(30_100)]) && !is_undecided(&[hang, wait(1000)]));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::lines::is_housekeeping;
-use crate::evidence::{Job, Losses, shortened};
+use crate::evidence::{Gap, Job, Losses, shortened};
 use crate::report::model::{Cause, Finding, Kind, Severity};
 use crate::units;
 
@@ -21,13 +21,40 @@ pub fn findings(job: &Job) -> impl Iterator<Item = Finding> {
         .chain(unseen(job))
         .chain(unknown_interpreter(job))
         .chain(unknown_call(job))
+        .chain(job.run.iter().flat_map(|run| &run.gaps).map(|gap| of_run(gap, is_gated(job))))
 }
 
-/// It is a warning, of which a gate makes an error.
+fn is_gated(job: &Job) -> bool {
+    job.run.as_ref().is_some_and(|run| run.gate.is_some())
+}
+
+/// A gate that could not look must not let anything through.
+fn gap_severity(is_gated: bool) -> Severity {
+    if is_gated { Severity::Error } else { Severity::Warning }
+}
+
+fn of_run(gap: &Gap, is_gated: bool) -> Finding {
+    match gap {
+        Gap::NotStarted(why) => Finding::setup(Cause::NotStarted, why)
+            .remedy("Check the program's name, PATH and permissions."),
+        Gap::NoCalls(bar) => nothing_seen(bar.as_deref()),
+        Gap::AllWarmup(warmup) => {
+            let message = format!(
+                "all the program's work came within the warm-up of {}, so none of its waits was counted",
+                units::duration(*warmup)
+            );
+            Finding::new(gap_severity(is_gated), Kind::Incomplete, message)
+                .remedy("Shorten --warmup.")
+        }
+        Gap::NoLines(files) => no_lines(files),
+        Gap::LeftBehind(pid) => left_behind(*pid),
+    }
+}
+
 fn unknown_interpreter(job: &Job) -> Option<Finding> {
     let count = Some(losses(job).interpreters).filter(|&count| count > 0)?;
     let first = job.processes.iter().find(|process| process.losses.interpreters > 0);
-    let mut finding = Finding::warning(Kind::Incomplete, "the program's Python lines could not be read")
+    let mut finding = Finding::new(gap_severity(is_gated(job)), Kind::Incomplete, "the program's Python lines could not be read")
         .detail("This Python is not a known release, or it was loaded privately or after the first CUDA call. So one line's waits cannot be told from another's.");
     if let Some(process) = first {
         finding = finding.detail(format!("It ran {}.", shortened(&process.command)));
@@ -37,22 +64,26 @@ fn unknown_interpreter(job: &Job) -> Option<Finding> {
 }
 
 /// A baseline counts lines, so it cannot check the waits of code that has none.
-pub fn without_lines(job: &Job) -> Option<Finding> {
+pub fn without_lines(job: &Job) -> Option<Gap> {
     let lines = job.processes.iter().map(|process| &process.lines).chain([&job.omitted.lines]);
     let waits = lines.flat_map(|lines| lines.accounts.keys());
     let waits =
         waits.filter(|(place, calls)| !calls.iter().all(|&call| is_housekeeping(call, place)));
     let files = BTreeSet::from_iter(waits.filter_map(|(place, _)| place.without_lines.as_deref()));
-    let name = files.first()?.rsplit('/').next()?;
-    let message = match files.len() as u64 - 1 {
+    (!files.is_empty()).then(|| Gap::NoLines(files.into_iter().map(Into::into).collect()))
+}
+
+fn no_lines(files: &[String]) -> Finding {
+    let name = files.first().and_then(|file| file.rsplit('/').next()).unwrap_or_default();
+    let message = match (files.len() as u64).saturating_sub(1) {
         0 => format!("{name} has no line numbers"),
         more => format!("{name} and {} have no line numbers", units::counted(more, "other file")),
     };
     let finding = Finding::error(Kind::Incomplete, message)
         .detail("So its waits could not be checked against the baseline.")
         .remedy("Build it with -g, and do not strip it. --fail-on needs no lines.")
-        .evidence("files", Vec::from_iter(files));
-    Some(finding.cause(Cause::NoLines))
+        .evidence("files", files);
+    finding.cause(Cause::NoLines)
 }
 
 fn dropped(job: &Job) -> Option<Finding> {
@@ -106,7 +137,7 @@ fn unknown_call(job: &Job) -> Option<Finding> {
 }
 
 /// `bar` is what, if anything, is known to keep the shim out of the program.
-pub fn nothing_seen(bar: Option<&str>) -> Finding {
+fn nothing_seen(bar: Option<&str>) -> Finding {
     let why = match bar {
         Some(bar) => format!("The program is {bar}, so nothing can be preloaded into it."),
         None => "The program may have ended before its first call, or found no driver. Or CUDA is \
@@ -119,18 +150,7 @@ pub fn nothing_seen(bar: Option<&str>) -> Finding {
         .remedy("Put watch directly before the program that calls CUDA: after srun, mpirun, sudo or docker run.")
 }
 
-pub fn all_warmup(warmup: String, is_gate: bool) -> Finding {
-    let message =
-        format!("the program ended within the warm-up of {warmup}, so no wait was counted");
-    Finding::new(
-        if is_gate { Severity::Error } else { Severity::Warning },
-        Kind::Incomplete,
-        message,
-    )
-    .remedy("Shorten --warmup.")
-}
-
-pub fn left_behind(pid: u32) -> Finding {
+fn left_behind(pid: u32) -> Finding {
     Finding::warning(Kind::Hang, format!("process {pid} was killed, but has not ended"))
         .remedy("It is still inside the kernel, or belongs to another user. If it stays, the GPU may need a reset.")
         .evidence("pid", pid)

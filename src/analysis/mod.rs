@@ -2,17 +2,18 @@
 
 mod advice;
 pub mod attached;
-pub mod carried;
 pub mod compare;
-mod draft;
+pub mod diagnosis;
 mod dump;
 pub mod gaps;
 pub mod gate;
 mod graph;
+pub mod identity;
 mod incidents;
 pub mod lines;
 pub mod measurements;
 pub mod places;
+mod problem;
 pub mod ranks;
 mod roots;
 mod rules;
@@ -21,26 +22,37 @@ pub mod stalls;
 #[cfg(test)]
 mod tests;
 pub mod threads;
-
-use std::collections::HashSet;
+pub mod words;
 
 use crate::evidence::Job;
-use crate::report::model::{Finding, Kind};
+use crate::report::model::Finding;
+use diagnosis::{Diagnosis, State};
 
-/// Everything that the evidence shows, with one finding for each cause.
-pub fn findings(job: &Job) -> Vec<Finding> {
-    let stalls = stalls::explain_all(job.snapshots.iter(), job.limits);
-    // A call that waited for another rank is no hidden sync as well.
-    let for_ranks = stalls
-        .iter()
-        .filter(|it| matches!(it.draft.finding.kind, Kind::RankMissing | Kind::CollectiveMismatch));
-    let explained: HashSet<_> = for_ranks.flat_map(|it| it.stalls.iter().copied()).collect();
+/// Everything that the evidence shows, with one diagnosis for each cause.
+pub fn diagnose(job: &Job) -> Vec<Diagnosis> {
+    let context = stalls::Context { limits: job.limits, run: job.run.as_ref(), dumps: &job.dumps };
+    let mut all = stalls::overdue(&job.snapshots, context);
+    let early = stalls::endings::early(&job.snapshots, context);
+    let waits = incidents::Waits::new(job, all.iter().chain(&early));
     let incidents =
-        job.processes.iter().flat_map(|process| incidents::drafts(process, job.limits, &explained));
-    let stalls = stalls.into_iter();
-    let mut findings =
-        draft::merge(dump::apply(job, stalls.map(|explained| explained.draft).chain(incidents)));
-    findings.extend(ranks::findings(job, &findings));
-    findings.extend(gaps::findings(job).chain(job.snapshots.iter().flat_map(attached::gaps)));
-    findings.into_iter().map(lines::name_tests).collect()
+        job.processes.iter().flat_map(|process| incidents::diagnose(process, job, &waits));
+    let incidents = dump::diagnose(job, incidents.collect());
+    let open = early.into_iter().filter(|diagnosis| diagnosis.state() != Some(State::Ended));
+    let endings = stalls::endings::unexplained(open.collect(), &all, &incidents);
+    all.extend(endings.into_iter().chain(incidents));
+    let mut all = diagnosis::merge(dump::faults_first(all));
+    all.extend(ranks::diagnose(job, &all));
+    all
+}
+
+/// The diagnoses in words, and what could not be seen.
+pub fn findings(job: &Job) -> Vec<Finding> {
+    describe(&diagnose(job), job)
+}
+
+pub fn describe(diagnoses: &[Diagnosis], job: &Job) -> Vec<Finding> {
+    let gaps = ranks::gaps(job)
+        .chain(gaps::findings(job))
+        .chain(job.snapshots.iter().flat_map(attached::gaps));
+    diagnoses.iter().map(words::finding).chain(gaps).collect()
 }

@@ -40,7 +40,7 @@ pub fn among<'a>(states: impl Iterator<Item = &'a ProcessState>) -> Vec<Group<'a
     let (mut groups, mut indices) = (Vec::<Group>::new(), HashMap::new());
     for state in states {
         let thread = chief_thread(state);
-        let is_busy = state.threads.iter().any(is_busy);
+        let is_busy = state.threads.iter().any(is_busy) && is_moving(state);
         let doing = doing(state, thread, is_busy);
         let frames = state.stacks.frames(thread.and_then(|thread| thread.stack));
         let stack: Vec<_> = frames.filter(|it| it.is_users()).map(Frame::key).collect();
@@ -157,9 +157,22 @@ pub fn is_busy(thread: &Thread) -> bool {
 }
 
 /// Whether a process works, or its own code has gone from one place to another.
+///
+/// One that waits in the driver is judged by its own code alone. And NCCL's threads never count:
+/// they spin or poll for as long as a collective is unfinished.
 pub fn is_moving(state: &ProcessState) -> bool {
-    let is_own = |thread: &Thread| state.stacks.frames(thread.stack).any(Frame::is_users);
-    state.threads.iter().any(|thread| is_busy(thread) || (thread.has_moved() && is_own(thread)))
+    let frames = |thread: &Thread| state.stacks.frames(thread.stack);
+    let is_own = |thread: &Thread| frames(thread).any(Frame::is_users);
+    let is_waiting =
+        state.threads.iter().any(|thread| thread.call.is_some() && !thread.has_moved());
+    let is_nccls = |thread: &Thread| {
+        frames(thread).any(Frame::is_nccls)
+            || thread.name.as_ref().is_some_and(|name| name.starts_with("pt_nccl"))
+    };
+    state.threads.iter().any(|thread| match is_own(thread) {
+        true => is_busy(thread) || thread.has_moved(),
+        false => is_busy(thread) && !is_waiting && !is_nccls(thread),
+    })
 }
 
 /// The thread that stands for a process: the first, unless another says more.

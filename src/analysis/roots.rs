@@ -1,5 +1,6 @@
 //! Nodes of the graph as a report names them.
 
+use super::problem::Doubt;
 use super::scene::{Node, Part, Scene};
 use crate::abi::{Call, Role};
 use crate::evidence::{
@@ -150,6 +151,12 @@ pub fn of_candidates(scene: &Scene, nodes: &[Node]) -> Root {
     }
 }
 
+/// The root for ranks that disagree, where none of their sides is the majority.
+pub fn one_of_ranks(sides: &[Root]) -> Root {
+    let candidates = sides.iter().map(|side| Root { exact: false, ..side.clone() }).collect();
+    Root { exact: false, candidates, ..Root::new(What::Rank, sides[0].pid, None) }
+}
+
 /// What a root on the device is called in a sentence: `kernel reduce`, `one of 3 kernels`.
 pub fn subject(root: &Root) -> String {
     let count = root.candidates.len();
@@ -165,26 +172,16 @@ pub fn subject(root: &Root) -> String {
     }
 }
 
-/// Which option would tell the candidates apart, or why none would.
-pub fn how_to_settle(state: &ProcessState, root: &Root) -> Option<&'static str> {
+/// Why a root on the device is not exact.
+pub fn doubt(state: &ProcessState, root: &Root) -> Option<Doubt> {
     let work = &state.work;
     Some(match work.marks {
         _ if root.exact => return None,
-        _ if root.what == What::Graph => {
-            "Marks cannot see into a graph. --gpu-dump names the kernel and its line."
-        }
-        _ if work.has_untracked => {
-            "Some work was queued where watch could not follow it, so the cause may be another. --gpu-dump names the kernel."
-        }
-        Marks::Off => {
-            "These were queued since the last completed wait. --marks all tells them apart."
-        }
-        _ if work.has_unmarked => {
-            "No progress mark could be placed safely in this context. --gpu-dump names the kernel."
-        }
-        Marks::Auto => "--marks all tells them apart.",
-        Marks::All => {
-            "These can run at the same time, so marks cannot tell them apart. --gpu-dump names the kernel."
-        }
+        _ if root.what == What::Graph => Doubt::InGraph,
+        _ if work.has_untracked => Doubt::Untracked,
+        Marks::Off => Doubt::MarksOff,
+        _ if work.has_unmarked => Doubt::Unmarked,
+        Marks::Auto => Doubt::SparseMarks,
+        Marks::All => Doubt::Concurrent,
     })
 }

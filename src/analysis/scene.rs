@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::dump::sighting::Sighting;
 use super::ranks::meetings::{Meeting, Meetings};
 use super::ranks::mismatch::{self, Mismatch};
 use crate::abi::Role;
 use crate::evidence::{
-    Blocker, CallSpan, HostMemory, Lane, Limits, Lock, Op, OpId, ProcessState, Stream, Thread,
+    Blocker, CallSpan, Dump, HostMemory, Lane, Limits, Lock, Op, OpId, ProcessState, Stream, Thread,
 };
 
 /// Something that can wait, or be waited for.
@@ -35,7 +36,7 @@ pub enum Part {
 
 pub struct Scene<'a> {
     /// By rank and process id, so that their order in the evidence does not matter.
-    pub processes: Vec<Subject<'a>>,
+    pub processes: Vec<ProcessView<'a>>,
     pub limits: Limits,
     pub meetings: Meetings<'a>,
     /// By communicator.
@@ -43,28 +44,31 @@ pub struct Scene<'a> {
 }
 
 /// One process of a scene.
-pub struct Subject<'a> {
+pub struct ProcessView<'a> {
     pub index: usize,
     pub state: &'a ProcessState,
     threads: HashMap<u32, &'a Thread>,
     /// The calls that have lasted long enough to be waits, oldest first.
     pub calls: Vec<&'a CallSpan>,
+    /// The kernels that a dump or cuda-gdb found running.
+    pub sighting: Option<Sighting>,
 }
 
 impl<'a> Scene<'a> {
     pub fn of(states: &'a [ProcessState], limits: Limits) -> Self {
         let mut states: Vec<_> = states.iter().collect();
-        states.sort_by_key(|state| (state.rank, state.pid));
+        states.sort_by_key(|state| (state.rank, &state.host, state.pid));
         let shortest = limits.threshold.min(limits.hang / 2);
-        let subject = |(index, state): (usize, &'a ProcessState)| {
+        let view = |(index, state): (usize, &'a ProcessState)| {
             let calls = state.threads.iter().filter_map(|thread| thread.call.as_ref());
             let mut calls: Vec<_> = calls.filter(|call| call.time >= shortest).collect();
             calls.sort_by_key(|call| (call.began_ns, call.tid));
-            Subject {
+            ProcessView {
                 index,
                 state,
                 threads: state.threads.iter().map(|it| (it.tid, it)).collect(),
                 calls,
+                sighting: Sighting::of_debugger(state),
             }
         };
         let meetings = Meetings::of(&states);
@@ -74,11 +78,23 @@ impl<'a> Scene<'a> {
             .filter_map(|(&id, it)| Some((id, mismatch::first(it)?)))
             .collect();
         Self {
-            processes: states.into_iter().enumerate().map(subject).collect(),
+            processes: states.into_iter().enumerate().map(view).collect(),
             limits,
             meetings,
             mismatches,
         }
+    }
+
+    /// Adds the dumps that were asked for when the job was killed.
+    pub fn with_dumps(mut self, dumps: &[Dump]) -> Self {
+        for dump in dumps
+            .iter()
+            .filter(|dump| dump.was_requested && dump.gap.is_none() && !dump.has_fault())
+        {
+            let own = self.processes.iter_mut().filter(|view| dump.is_of(&view.state.id()));
+            own.for_each(|view| view.sighting = Some(Sighting::of_dump(dump)));
+        }
+        self
     }
 
     pub fn meeting(&self, node: Node) -> Option<&Meeting<'a>> {
@@ -128,7 +144,7 @@ impl<'a> Scene<'a> {
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> ProcessView<'a> {
     pub fn thread(&self, tid: u32) -> Option<&'a Thread> {
         self.threads.get(&tid).copied()
     }

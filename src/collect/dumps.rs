@@ -148,7 +148,9 @@ impl Dumps {
 
 /// The processes of a hung job that may have a kernel running.
 pub fn wanted<'a>(snapshots: impl Iterator<Item = &'a Snapshot>) -> Vec<u32> {
-    let open = snapshots.filter(|snapshot| snapshot.stalls().any(|(_, stall)| !stall.has_ended));
+    let open = snapshots.filter(|snapshot| {
+        !snapshot.is_early && snapshot.stalls().any(|(_, stall)| stall.is_open())
+    });
     let states =
         open.flat_map(|snapshot| &snapshot.processes).filter(|state| may_run_kernel(state));
     // A snapshot may be older than the end of one of its processes.

@@ -4,7 +4,7 @@ pub mod attach;
 pub mod dumps;
 mod family;
 mod helpers;
-mod motion;
+
 pub mod preload;
 mod snapshot;
 

@@ -24,6 +24,8 @@ pub struct Draft {
 enum Reading {
     Pending(Pending),
     Done(Option<(Survey, Vec<ThreadView>)>),
+    /// Only the record was wanted.
+    Skipped,
 }
 
 impl Draft {
@@ -37,6 +39,12 @@ impl Draft {
 
     pub fn add_unread(&mut self, state: ProcessState) {
         self.readings.push(Reading::Done(None));
+        self.snapshot.processes.push(state);
+    }
+
+    /// Adds a process that is not to be read.
+    pub fn add_recorded(&mut self, state: ProcessState) {
+        self.readings.push(Reading::Skipped);
         self.snapshot.processes.push(state);
     }
 
@@ -67,6 +75,10 @@ impl Draft {
         mut prepare: impl FnMut(&mut ProcessState, Option<&Survey>) -> Vec<u32>,
     ) -> Snapshot {
         for (state, reading) in self.snapshot.processes.iter_mut().zip(self.readings) {
+            if let Reading::Skipped = reading {
+                prepare(state, None);
+                continue;
+            }
             let Reading::Done(Some((survey, mut threads))) = reading else {
                 prepare(state, None);
                 state

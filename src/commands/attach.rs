@@ -19,9 +19,10 @@ pub fn run(args: &AttachArgs, global: &Global) -> anyhow::Result<u8> {
     let settings = Settings { duration: args.duration, hang_timeout: args.hang_timeout };
     let mut sampler = Sampler::new(&args.pids, settings)?;
     let is_undecided = |sampler: &Sampler| {
-        let findings = || analysis::findings(&sampler.job());
-        args.hang_timeout
-            .is_some_and(|timeout| attached::is_undecided(&findings(), sampler.followed(), timeout))
+        let diagnoses = || analysis::diagnose(&sampler.job());
+        args.hang_timeout.is_some_and(|timeout| {
+            attached::is_undecided(&diagnoses(), sampler.followed(), timeout)
+        })
     };
     while signals::received().is_none() && (!sampler.has_enough() || is_undecided(&sampler)) {
         sampler.sample();

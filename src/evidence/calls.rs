@@ -37,6 +37,9 @@ pub struct CallSpan {
     /// How many of its stream's operations were not known to have finished when it began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backlog: u64,
+    /// For a call that has not returned: how many from its site had waited and returned before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_calls: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -52,6 +55,9 @@ pub enum HostMemory {
     Pageable,
     Pinned,
 }
+
+/// A thread, and the start of its call.
+pub type CallId = (u32, u64);
 
 impl CallSpan {
     /// A call that has not returned, and of which nothing more is known.
@@ -69,6 +75,7 @@ impl CallSpan {
             op: None,
             is_on_legacy_stream: false,
             backlog: 0,
+            earlier_calls: 0,
             kernel: None,
             is_first_launch: false,
             host_memory: None,
@@ -76,7 +83,7 @@ impl CallSpan {
     }
 
     /// A thread never begins two things at the same instant.
-    pub fn id(&self) -> (u32, u64) {
+    pub fn id(&self) -> CallId {
         (self.tid, self.began_ns)
     }
 

@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, is_default};
+use super::{Frame, ProcessId, is_default};
 
 /// A core dump that the driver wrote for one process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Dump {
     pub file: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub host: String,
     /// Zero if it is not known.
     pub pid: u32,
     pub rank: Option<u32>,
@@ -29,6 +31,16 @@ pub struct Dump {
     /// How many more there was no room for.
     #[serde(skip_serializing_if = "is_default")]
     pub omitted_kernels: u64,
+}
+
+impl Dump {
+    pub fn is_of(&self, process: &ProcessId) -> bool {
+        self.pid != 0 && self.pid == process.pid && self.host == process.host
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.kernels.iter().any(|kernel| kernel.fault.is_some())
+    }
 }
 
 /// A launch that was running, or one that had faulted and left the GPU.

@@ -58,10 +58,7 @@ impl Place {
             GLUE_PREFIXES.iter().any(|start| name.starts_with(start))
                 || GLUE_NAMES.contains(&name.as_str())
         };
-        let makes_handle = |name: String| {
-            (name.starts_with("cu") && name.trim_end_matches("_v2").ends_with("Create"))
-                || name.starts_with("ncclCommInit")
-        };
+
         let libraries = frames.iter().filter(|frame| frame.origin == Origin::Library);
         let through = names().find(|name| !is_glue(name));
         let is_import = through.as_deref() == Some("_find_and_load");
@@ -73,6 +70,11 @@ impl Place {
             without_lines: (frames.iter().filter(|_| frames[index].line.is_none()))
                 .find_map(|frame| own_module(frame).map(Into::into)),
         }
+    }
+
+    /// Whether a frame tells something of a place, however far it is from the location.
+    pub fn depends_on(frame: &Frame) -> bool {
+        is_test_runner(frame) || plain_name(frame).is_some_and(makes_handle)
     }
 
     /// Which of the frames is the location.
@@ -91,10 +93,18 @@ fn own_module(frame: &Frame) -> Option<&str> {
         .then_some(module)
 }
 
+fn makes_handle(name: String) -> bool {
+    (name.starts_with("cu") && name.trim_end_matches("_v2").ends_with("Create"))
+        || name.starts_with("ncclCommInit")
+}
+
+fn is_test_runner(frame: &Frame) -> bool {
+    frame.unqualified_name().is_some_and(|name| TEST_RUNNERS.contains(&name))
+}
+
 fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
-    let is_runner =
-        |frame: &&Frame| frame.unqualified_name().is_some_and(|it| TEST_RUNNERS.contains(&it));
-    let within = frames[..frames.iter().position(is_runner)?].iter().copied().rev();
+    let within =
+        frames[..frames.iter().position(|frame| is_test_runner(frame))?].iter().copied().rev();
     let python = within.filter(|frame| frame.language == Language::Python);
     // Decorators may stand between the runner and the test.
     let is_named_so =

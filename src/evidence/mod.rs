@@ -7,11 +7,13 @@
 mod attached;
 mod calls;
 mod dump;
-mod history;
 mod host;
+mod incident;
+mod interval;
 mod lines;
 mod nccl;
 mod origin;
+mod run;
 mod sequence;
 mod snapshot;
 mod stack;
@@ -25,13 +27,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::abi::Call;
 pub use attached::*;
-pub use calls::{CallSpan, HostMemory, Times};
+pub use calls::{CallId, CallSpan, HostMemory, Times};
 pub use dump::*;
-pub use history::*;
 pub use host::*;
+pub use incident::*;
+pub use interval::*;
 pub use lines::*;
 pub use nccl::*;
 pub use origin::*;
+pub use run::*;
 pub use sequence::*;
 pub use snapshot::*;
 pub use stack::*;
@@ -44,9 +48,12 @@ pub struct Job {
     /// The scheduler's id for the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// How the run of `watch` went. Reports of the first releases have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
     /// The processes that called CUDA.
     pub processes: Vec<Process>,
-    /// The job at each moment when something had waited too long, oldest first.
+    /// The job at the moments when something had waited long, oldest first.
     pub snapshots: Vec<Snapshot>,
     /// Processes that ended with nothing to report, and are only counted.
     pub omitted: Omitted,
@@ -66,11 +73,64 @@ pub struct Limits {
     pub init: Duration,
 }
 
+impl Limits {
+    /// For how long a call may go on before it is overdue.
+    pub fn timeout(self, call: Call) -> Duration {
+        if call.role().is_startup() { self.init } else { self.hang }
+    }
+}
+
+/// A process with more different frames than this is saved without those of its libraries.
+const MOST_FRAMES: usize = 1000;
+
+/// A wait of this length is looked at, so that it can be explained if the job ends in it.
+pub const LONG_WAIT: Duration = Duration::from_secs(2);
+
+/// Tells a process from every other, on any host and at any time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessId {
+    pub host: String,
+    pub pid: u32,
+    pub started: u64,
+}
+
+impl Job {
+    /// Drops the libraries' frames where a long run has gathered many. The stacks of a wait that has
+    /// not ended well stay whole.
+    pub fn shorten(&mut self) {
+        let many = self
+            .processes
+            .iter_mut()
+            .map(|process| &mut process.stacks)
+            .filter(|stacks| stacks.frame_count() > MOST_FRAMES);
+        let over = self.snapshots.iter_mut().filter(|snapshot| {
+            snapshot.standstill.is_none() && snapshot.stalls().all(|(_, stall)| stall.has_ended)
+        });
+        let over = over.flat_map(|snapshot| &mut snapshot.processes).map(|state| &mut state.stacks);
+        many.chain(over).for_each(Stacks::abridge);
+    }
+
+    /// Says which host all the evidence is from, before it is joined with that of others.
+    pub fn set_host(&mut self, host: &str) {
+        let states = self.snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.processes);
+        let hosts = (states.map(|state| &mut state.host))
+            .chain(self.processes.iter_mut().map(|process| &mut process.host))
+            .chain(self.dumps.iter_mut().map(|dump| &mut dump.host));
+        hosts.for_each(|own| *own = host.into());
+    }
+}
+
 /// What a process has done in its life so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Process {
+    /// Empty in a report of one host, which names the host itself.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub host: String,
     pub pid: u32,
+    /// When it started, in clock ticks since the host booted. Zero if that is not known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started: u64,
     pub rank: Option<u32>,
     pub command: String,
     /// The file of the driver that it loaded.
@@ -100,6 +160,9 @@ pub struct Process {
     pub contexts: Vec<CreatedContexts>,
     #[serde(skip_serializing_if = "Nccl::is_unused")]
     pub nccl: Nccl,
+    /// Its life so far, oldest first. Older intervals are longer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub intervals: Vec<Interval>,
     /// What it was in the middle of when it was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Wait>,
@@ -121,6 +184,10 @@ pub struct Process {
 pub type ThreadKey = String;
 
 impl Process {
+    pub fn id(&self) -> ProcessId {
+        ProcessId { host: self.host.clone(), pid: self.pid, started: self.started }
+    }
+
     pub fn thread_name(&self, tid: u32) -> Option<&String> {
         self.thread_names.get(&tid.to_string())
     }
@@ -137,6 +204,12 @@ pub enum Ending {
     Killed(Option<i32>),
     /// It became another program.
     Replaced,
+}
+
+impl Ending {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Killed(_)) || matches!(self, Self::Exited(code) if code != 0)
+    }
 }
 
 /// The time in each call, and in host callbacks.

@@ -141,7 +141,9 @@ impl Process {
     /// What can stand for it in a snapshot that it is not in. It has no threads.
     pub fn last_state(&self) -> ProcessState {
         ProcessState {
+            host: self.host.clone(),
             pid: self.pid,
+            started: self.started,
             rank: self.rank,
             command: self.command.clone(),
             ending: self.ending,

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attached, Blocker, CallSpan, Ending, Look, Motion, Nccl, StackId, Stacks, Standstill, Usage,
-    Work, is_default,
+    Attached, Blocker, CallSpan, Ending, Look, Motion, Nccl, ProcessId, StackId, Stacks,
+    Standstill, Usage, Work, is_default,
 };
 use crate::abi::{Call, Code};
 
@@ -15,6 +15,9 @@ use crate::abi::{Call, Code};
 #[serde(default)]
 pub struct Snapshot {
     pub processes: Vec<ProcessState>,
+    /// Whether it was taken before any timeout had passed, in case the job should end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_early: bool,
     /// How many earlier stalls at the same places it stands for, and how long those lasted.
     #[serde(skip_serializing_if = "is_default")]
     pub repeats: super::Times,
@@ -29,7 +32,11 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ProcessState {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub host: String,
     pub pid: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub started: u64,
     pub parent: Option<u32>,
     pub rank: Option<u32>,
     pub command: String,
@@ -44,7 +51,7 @@ pub struct ProcessState {
     pub now_ns: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub launches_block: bool,
-    /// Its waits that had outlasted their timeout.
+    /// Its waits that had outlasted their timeout, or in an early snapshot its long waits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stalls: Vec<Stall>,
     pub threads: Vec<Thread>,
@@ -127,11 +134,43 @@ pub enum WaitKind {
     Silence,
 }
 
-/// A wait that has outlasted its timeout. Its time goes on after the snapshot.
+/// A wait for whose sake a snapshot was taken. Its time goes on after the snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stall {
     pub wait: Wait,
+    /// Whether what it waited for came.
     pub has_ended: bool,
+    /// Set if it ended in another way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_short: Option<CutShort>,
+    /// Up to this length, a wait is usual at its call site.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usual: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum CutShort {
+    /// The process called `ncclCommAbort`.
+    Abort,
+    /// A call of NCCL failed.
+    NcclError,
+    /// A driver call returned this code.
+    Error(Code),
+}
+
+impl Stall {
+    pub fn new(wait: Wait) -> Self {
+        Self { wait, has_ended: false, cut_short: None, usual: Duration::ZERO }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.has_ended && self.cut_short.is_none()
+    }
+
+    pub fn is_usual(&self) -> bool {
+        self.wait.span.time <= self.usual
+    }
 }
 
 /// Tells a wait from all others of its process.
@@ -144,6 +183,14 @@ impl Wait {
 }
 
 impl ProcessState {
+    pub fn id(&self) -> ProcessId {
+        ProcessId { host: self.host.clone(), pid: self.pid, started: self.started }
+    }
+
+    pub fn is_child_of(&self, other: &Self) -> bool {
+        self.parent == Some(other.pid) && self.host == other.host
+    }
+
     /// How long before the snapshot an instant was.
     pub fn age(&self, instant_ns: u64) -> Duration {
         Duration::from_nanos(self.now_ns.saturating_sub(instant_ns))

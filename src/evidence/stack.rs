@@ -7,7 +7,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Origin;
+use super::{Origin, Place};
 use crate::abi::installed;
 
 const KEPT_CALLEES: usize = 3;
@@ -59,6 +59,10 @@ impl Stacks {
         self.stacks.is_empty()
     }
 
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
     pub fn contains(&self, id: StackId) -> bool {
         self.stacks.contains_key(&id.to_string())
     }
@@ -81,7 +85,8 @@ impl Stacks {
         indices.into_iter().flatten().filter_map(|&index| self.frames.get(index as usize))
     }
 
-    /// Keeps of each stack only its location, the few frames within that, and the program's own.
+    /// Keeps of each stack only its location, the few frames within that, the program's own, and
+    /// those by which its [`Place`] is known.
     pub fn abridge(&mut self) {
         let mut short = Self::default();
         for id in self.stacks.keys().filter_map(|id| id.parse().ok()) {
@@ -89,6 +94,7 @@ impl Stacks {
             let location = frames().min_by_key(|it| it.1.remoteness()).map_or(0, |it| it.0);
             let is_kept = |(index, frame): &(usize, &Frame)| {
                 frame.is_users()
+                    || Place::depends_on(frame)
                     || (location.saturating_sub(KEPT_CALLEES)..=location).contains(index)
             };
             short.set(id, frames().filter(is_kept).map(|it| it.1));
@@ -187,6 +193,10 @@ impl Frame {
     pub fn runs_python(&self) -> bool {
         self.function.as_deref().is_some_and(|function| function.contains("PyEval_Eval"))
             || self.module.as_deref().is_some_and(|module| file_name(module).starts_with("libpypy"))
+    }
+
+    pub fn is_nccls(&self) -> bool {
+        self.module.as_deref().is_some_and(|module| file_name(module).starts_with("libnccl"))
     }
 
     pub fn takes_gil(&self) -> bool {

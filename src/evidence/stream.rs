@@ -74,6 +74,9 @@ pub struct Stream {
     /// For how long it may show none, if the work up to its next mark goes at its recent pace.
     #[serde(skip_serializing_if = "is_default")]
     pub expected: Duration,
+    /// How long its last step forward took.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_step: Duration,
     /// The longest that the copies and fills up to its next mark can take. `expected` includes it.
     #[serde(skip_serializing_if = "is_default")]
     pub transfer_time: Duration,
@@ -150,6 +153,23 @@ impl Work {
 
     pub fn graph(&self, op: &Op) -> Option<&Graph> {
         self.graphs.iter().find(|graph| op.call == Call::GraphLaunch && graph.handle == op.object)
+    }
+
+    /// Keeps so many streams, and of each its oldest few operations and its last. What is left out
+    /// counts as unknown, so no conclusion becomes more certain.
+    pub fn abridge(&mut self, most: usize) {
+        self.streams.sort_by_key(|stream| !stream.is_known_busy());
+        self.has_untracked |= self.streams.len() > most;
+        self.streams.truncate(most);
+        for stream in self.streams.iter_mut().filter(|stream| stream.ops.len() > most) {
+            stream.has_forgotten |= !stream.is_behind_mark(&stream.ops[most - 1]);
+            stream.ops.drain(most - 1..stream.ops.len() - 1);
+        }
+        self.graphs.truncate(most);
+        for graph in &mut self.graphs {
+            graph.is_partial |= graph.nodes.len() > most;
+            graph.nodes.truncate(most);
+        }
     }
 
     /// The stacks that it refers to.

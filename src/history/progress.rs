@@ -4,14 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::ration::Ration;
 use crate::abi::clock;
+use crate::evidence::OpId;
 
 /// The driver is asked about a stream that has been quiet for this long, and then again as often.
 const QUIET: Duration = Duration::from_millis(100);
 /// Which of several streams has finished is worth knowing sooner, since a fault would hide it. A
 /// process earns one such early query in this much time, and can save some up.
 const EARLY_QUERY_EVERY: Duration = Duration::from_secs(1);
-const EARLY_QUERIES_SAVED: u32 = 64;
+const EARLY_QUERIES_SAVED: u64 = 64;
 /// A slow pace puts off a hang by no more than this many timeouts.
 const MOST_EXPECTED_TIMEOUTS: u32 = 8;
 /// With this many operations between two signs of progress, the stream has run out of spare marks.
@@ -30,6 +32,7 @@ pub struct Position {
     pub last: u64,
     /// Whether a mark that the GPU has not reached says all that a query would.
     pub is_known_busy: bool,
+    pub window: Window,
 }
 
 /// The operations that may run before a stream's next sign of progress.
@@ -61,6 +64,8 @@ struct StreamProgress {
     paces_ns: [u64; 3],
     /// The longest that it has taken over many operations with no mark between them.
     longest_step: Duration,
+    /// How long it was busy before it last moved.
+    last_step: Duration,
 }
 
 impl StreamProgress {
@@ -80,6 +85,9 @@ impl StreamProgress {
                 self.longest_step = self.longest_step.max(Duration::from_nanos(time_ns));
             }
         }
+        if has_moved && self.is_busy() {
+            self.last_step = Duration::from_nanos(time_ns);
+        }
         // An idle stream has made all the progress that it can.
         if has_moved || !self.is_busy() {
             self.moved_ns = now_ns;
@@ -95,12 +103,16 @@ impl StreamProgress {
 pub struct Progress {
     hang_timeout: Duration,
     streams: BTreeMap<u32, StreamProgress>,
-    next_early_query_ns: u64,
+    early_queries: Ration,
 }
 
 impl Progress {
     pub fn new(hang_timeout: Duration) -> Self {
-        Self { hang_timeout, streams: BTreeMap::new(), next_early_query_ns: 0 }
+        Self {
+            hang_timeout,
+            streams: BTreeMap::new(),
+            early_queries: Ration::new(EARLY_QUERY_EVERY, EARLY_QUERIES_SAVED),
+        }
     }
 
     pub fn advance(&mut self, position: Position, now_ns: u64) {
@@ -112,7 +124,38 @@ impl Progress {
         self.streams.get(&stream).map(|progress| progress.moved_ns)
     }
 
-    pub fn busy_streams(&self) -> impl Iterator<Item = u32> {
+    pub fn last_step(&self, stream: u32) -> Duration {
+        self.streams.get(&stream).map_or(Duration::ZERO, |progress| progress.last_step)
+    }
+
+    pub fn has_finished(&self, op: OpId) -> bool {
+        self.streams
+            .get(&op.stream)
+            .is_none_or(|progress| progress.position.completed >= op.position)
+    }
+
+    /// For how long a stream has shown no progress.
+    pub fn stalled(&self, stream: u32, now_ns: u64) -> Duration {
+        clock::between(self.moved_ns(stream).unwrap_or(now_ns), now_ns)
+    }
+
+    /// By how much its next sign of progress is late.
+    pub fn lateness(&self, stream: u32, now_ns: u64) -> Duration {
+        self.stalled(stream, now_ns).saturating_sub(self.allowance(stream))
+    }
+
+    /// Whether some stream is probably working its way to its next mark.
+    pub fn is_under_way(&self, now_ns: u64) -> bool {
+        self.busy_streams().any(|stream| self.stalled(stream, now_ns) < self.allowance(stream))
+    }
+
+    fn allowance(&self, stream: u32) -> Duration {
+        self.streams
+            .get(&stream)
+            .map_or(Duration::ZERO, |progress| self.expected(stream, progress.position.window))
+    }
+
+    fn busy_streams(&self) -> impl Iterator<Item = u32> {
         self.streams.iter().filter(|(_, progress)| progress.is_busy()).map(|(&stream, _)| stream)
     }
 
@@ -141,7 +184,7 @@ impl Progress {
     /// The streams about which the driver is to be asked now.
     pub fn take_queries(&mut self, now_ns: u64) -> Vec<u32> {
         let are_several_busy = self.busy_streams().nth(1).is_some();
-        let every_ns = clock::nanos(EARLY_QUERY_EVERY);
+
         let mut due = Vec::new();
         for (&stream, progress) in &mut self.streams {
             if !progress.is_busy()
@@ -154,11 +197,7 @@ impl Progress {
                 clock::between(progress.changed_ns.max(progress.asked_ns), now_ns) >= QUIET;
             let is_early = are_several_busy
                 && clock::between(progress.changed_ns, now_ns) < QUIET
-                && now_ns >= self.next_early_query_ns;
-            if is_early {
-                let earliest_ns = now_ns.saturating_sub(every_ns * u64::from(EARLY_QUERIES_SAVED));
-                self.next_early_query_ns = self.next_early_query_ns.max(earliest_ns) + every_ns;
-            }
+                && self.early_queries.take(now_ns);
             if is_quiet || is_early {
                 progress.asked_ns = now_ns;
                 due.push(stream);

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
 use console::{Style, Term};
 
-use super::model::{Finding, Report, Severity, ThreadRole, ThreadState, Verdict};
+use super::model::{Body, Finding, Kind, Report, Severity, ThreadRole, ThreadState, Verdict};
 use super::view::threads::{self, Detail};
 use super::view::{self, Block, Table};
 use crate::units;
@@ -42,15 +42,28 @@ pub fn render_after(
 ) -> String {
     page.block(&Block::Heading(view::title(report)));
     view::blocks(report).iter().for_each(|block| page.block(block));
-    for finding in &report.findings {
+    let is_watch = matches!(report.body, Body::Watch { .. });
+    let (notes, findings): (Vec<_>, Vec<_>) =
+        report.findings.iter().partition(|finding| is_watch && !is_verbose() && is_note(finding));
+    for finding in findings {
         let device = finding.device.as_ref().and_then(|uuid| view::device_label(report, uuid));
         match was_shown(finding) {
             true => page.reminder(finding),
             false => page.finding(finding, device.as_deref()),
         }
     }
+    if let Some(first) = notes.iter().find(|note| note.kind != Kind::HiddenSync) {
+        page.headline(first, &format!("{}. -v shows more.", first.message));
+    }
     page.verdict(report);
     page.finish()
+}
+
+/// Whether it tells of a wait in a job that is healthy, as far as is known.
+fn is_note(finding: &Finding) -> bool {
+    finding.severity == Severity::Info
+        && finding.kind != Kind::StaleBaseline
+        && finding.is_accepted().is_none()
 }
 
 fn is_verbose() -> bool {

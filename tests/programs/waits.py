@@ -48,7 +48,10 @@ def recompiling():
     for _ in range(3):
         arrays.autotune()
     for _ in range(6):
-        arrays.jit()  # recompiles
+        arrays.jit(0.02)  # recompiles
+        arrays.synchronize()
+    for _ in range(6):
+        arrays.jit()
         arrays.synchronize()
 
 

@@ -47,7 +47,7 @@ impl Program {
         self.findings.iter().any(|finding| finding.has_cause(Cause::UnknownInterpreter))
     }
 
-    fn occurrences(&self, with_lines: bool) -> Vec<Occurrence<'_>> {
+    fn occurrences(&self, with_lines: bool) -> Vec<Occurrence> {
         keys::occurrences(&self.findings, if with_lines { &self.lines } else { &[] }, &self.folder)
     }
 
@@ -60,7 +60,6 @@ impl Program {
         let new = new.filter(|(_, standing)| !matches!(standing, Standing::Accepted(_)));
         let mut new =
             Vec::from_iter(new.filter_map(|(Occurrence { key, location, source, .. }, _)| {
-                let location = location.cloned();
                 let Source::Finding(index) = source else {
                     return Some(Novelty { key, location, failure: None });
                 };

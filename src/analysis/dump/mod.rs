@@ -1,77 +1,59 @@
-//! What GPU core dumps add to the findings that marks gave, and the findings that only they give.
+//! The diagnoses that only GPU core dumps give. A dump of a hang narrows the search instead.
 
 mod fault;
-mod narrow;
-mod running;
-mod words;
+pub mod narrow;
+pub mod sighting;
 
-use super::draft::Draft;
-use crate::evidence::{Dump, Job, Times};
-use crate::report::model::{Cause, Finding, Kind, process_name};
+use super::diagnosis::Diagnosis;
+use super::problem::Problem;
+use crate::evidence::{Dump, Job, ProcessId, Times};
+use crate::report::model::{Cause, Kind, Severity};
 
-pub fn apply(job: &Job, drafts: impl Iterator<Item = Draft>) -> impl Iterator<Item = Draft> {
-    let mut drafts: Vec<_> = drafts.collect();
+/// Adds the dumps to the incidents. One with a fault takes the place of the call that told of it.
+pub fn diagnose(job: &Job, mut incidents: Vec<Diagnosis>) -> Vec<Diagnosis> {
     for dump in &job.dumps {
-        if let Some(gap) = &dump.gap {
-            drafts.push(draft(unreadable(dump, gap), dump));
-        } else if dump.kernels.iter().any(|kernel| kernel.fault.is_some()) {
-            // A fault is the cause of whatever else went wrong, so it comes first.
-            let is_from_marks = |draft: &mut Draft| {
-                draft.finding.kind == Kind::DeviceError
-                    && dump.pid != 0
-                    && draft.pids.contains(&dump.pid)
+        let mut diagnosis = if dump.gap.is_some() {
+            // Unless it was asked for, a dump means that a kernel faulted.
+            let severity = if dump.was_requested { Severity::Warning } else { Severity::Error };
+            Diagnosis::new(severity, Kind::Incomplete, Problem::DumpUnreadable(dump.clone()))
+                .cause(Cause::Unreadable)
+        } else if dump.has_fault() {
+            let is_from_marks = |known: &mut Diagnosis| {
+                matches!(known.problem, Problem::Fault { .. })
+                    && known.processes.iter().any(|process| dump.is_of(process))
             };
-            let from_marks = drafts.extract_if(.., is_from_marks).next().map(|draft| draft.finding);
-            let place = drafts.iter().take_while(|it| it.finding.kind == Kind::DeviceError).count();
-            drafts.insert(place, draft(fault::finding(job, dump, from_marks), dump));
+            let from_marks = incidents.extract_if(.., is_from_marks).next();
+            fault::diagnose(job, dump, from_marks)
         } else if dump.was_requested {
-            drafts.iter_mut().for_each(|draft| running::refine(draft, dump));
+            continue;
         } else {
-            drafts.push(draft(running::finding(dump), dump));
-        }
+            running(dump)
+        };
+        let known =
+            job.processes.iter().map(|process| process.id()).rfind(|process| dump.is_of(process));
+        let process =
+            known.unwrap_or(ProcessId { host: dump.host.clone(), pid: dump.pid, started: 0 });
+        diagnosis.processes.extend((dump.pid != 0).then_some(process));
+        incidents.push(Diagnosis { times: Times::once(Default::default()), ..diagnosis });
     }
-    drafts.into_iter().map(|draft| doubt_launch(draft, job))
+    incidents
 }
 
-/// A dump settles the kernel, but the line that launched it is only as certain as the record.
-fn doubt_launch(mut draft: Draft, job: &Job) -> Draft {
-    let has_dump = draft.finding.evidence.contains_key("dump");
-    if let Some(root) = draft.finding.root.as_mut().filter(|root| has_dump && root.exact)
-        && root.location.is_some()
-        && narrow::has_gap(job, root.pid)
-    {
-        root.exact = false;
-        draft.finding = draft.finding.detail(
-            "Some launches were not recorded, so the kernel may have been launched from another line.",
-        );
-    }
-    draft
+/// A fault is the cause of whatever else went wrong.
+pub fn faults_first(mut all: Vec<Diagnosis>) -> Vec<Diagnosis> {
+    all.sort_by_key(|diagnosis| !matches!(diagnosis.problem, Problem::DumpedFault(_)));
+    all
 }
 
-fn draft(finding: Finding, dump: &Dump) -> Draft {
-    let site = finding.root.as_ref().and_then(|root| root.location.clone().or(root.source.clone()));
-    let finding = finding.evidence("dump", dump.file.as_str());
-    let mut draft = Draft::new(finding, dump.pid, site.as_ref(), Times::once(Default::default()));
-    draft.pids.remove(&0);
-    draft
-}
-
-fn unreadable(dump: &Dump, gap: &str) -> Finding {
-    let process = process_name(dump.pid, dump.rank);
-    if dump.is_missing {
-        return Finding::warning(Kind::Incomplete, format!("{process} left no GPU dump"))
-            .detail(format!("There is none because {gap}."))
-            .detail("What is said of its kernels rests on its launches alone.")
-            .cause(Cause::Unreadable);
+/// A dump shows one moment, so by itself it cannot say that a kernel is stuck.
+fn running(dump: &Dump) -> Diagnosis {
+    let problem = Problem::DumpedRunning(dump.clone());
+    match dump.kernels.is_empty() {
+        true => Diagnosis::error(Kind::Incomplete, problem).cause(Cause::Inconclusive),
+        false => Diagnosis::warning(Kind::LongWait, problem).root(narrow::root(
+            (dump.pid, dump.rank),
+            &[],
+            &Vec::from_iter(&dump.kernels),
+        )),
     }
-    let message = format!("the GPU dump of {process} could not be read");
-    // Unless it was asked for, a dump means that a kernel faulted.
-    let finding = match dump.was_requested {
-        true => Finding::warning(Kind::Incomplete, message),
-        false => Finding::error(Kind::Incomplete, message),
-    };
-    finding
-        .detail(format!("{}: {gap}.", dump.file))
-        .remedy("Check that its folder has room, and that nothing else kills the process first.")
-        .cause(Cause::Unreadable)
 }

@@ -1,7 +1,10 @@
 //! Ties the kernels in a dump to the launches that the host recorded.
 
-use crate::evidence::{Dump, DumpedKernel, Facts, Frame, Job, Origin, Work};
+use crate::evidence::{DumpedKernel, Frame, Origin, Work, without_parameters};
 use crate::report::model::{Root, What};
+
+/// A process id, and its rank.
+pub type Owner = (u32, Option<u32>);
 
 /// A recorded launch that may be one of the dump's kernels.
 pub struct Match<'a> {
@@ -22,19 +25,31 @@ fn launches<'a>(root: &'a Root, graph: Option<&'a Root>) -> Vec<(&'a Root, Optio
     }
 }
 
+/// What is not known agrees with anything. cuda-gdb gives a name without its parameters.
+pub fn may_be(
+    kernel: &DumpedKernel,
+    name: Option<&str>,
+    grid: Option<[u32; 3]>,
+    block: Option<[u32; 3]>,
+) -> bool {
+    let is_named_so = |(own, name): (&str, &str)| {
+        own == name
+            || (!own.contains('(')
+                && without_parameters(&format!("{own}()")) == without_parameters(name))
+    };
+    kernel.name.as_deref().zip(name).is_none_or(is_named_so)
+        && [kernel.grid.zip(grid), kernel.block.zip(block)]
+            .into_iter()
+            .flatten()
+            .all(|(own, other)| own == other)
+}
+
 pub fn matches<'a>(root: Option<&'a Root>, kernels: &[&'a DumpedKernel]) -> Vec<Match<'a>> {
-    fn agree<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
-        a.is_none() || b.is_none() || a == b
-    }
     let mut found = Vec::new();
     for (launch, graph) in root.into_iter().flat_map(|root| launches(root, None)) {
         // A graph whose nodes are not known may hold any kernel.
         let is_it = |kernel: &DumpedKernel| match launch.what {
-            What::Kernel => {
-                agree(&launch.name, &kernel.name)
-                    && agree(&launch.grid, &kernel.grid)
-                    && agree(&launch.block, &kernel.block)
-            }
+            What::Kernel => may_be(kernel, launch.name.as_deref(), launch.grid, launch.block),
             what => what == What::Graph,
         };
         let kernels = kernels.iter().filter(|kernel| is_it(kernel));
@@ -44,13 +59,13 @@ pub fn matches<'a>(root: Option<&'a Root>, kernels: &[&'a DumpedKernel]) -> Vec<
 }
 
 /// A kernel as the dump alone shows it.
-pub fn root_of(dump: &Dump, kernel: &DumpedKernel) -> Root {
+pub fn root_of((pid, rank): Owner, kernel: &DumpedKernel) -> Root {
     Root {
         name: kernel.name.clone(),
         source: source(kernel).cloned(),
         grid: kernel.grid,
         block: kernel.block,
-        ..Root::new(What::Kernel, dump.pid, dump.rank)
+        ..Root::new(What::Kernel, pid, rank)
     }
 }
 
@@ -65,9 +80,9 @@ fn source(kernel: &DumpedKernel) -> Option<&Frame> {
 }
 
 /// The root that stands for some matches, or for some kernels where none of them has a match.
-pub fn root(dump: &Dump, matches: &[Match], kernels: &[&DumpedKernel]) -> Root {
+pub fn root(owner: Owner, matches: &[Match], kernels: &[&DumpedKernel]) -> Root {
     let of_match = |found: &Match| {
-        let own = root_of(dump, found.kernel);
+        let own = root_of(owner, found.kernel);
         Root {
             name: own.name.clone().or(found
                 .launch
@@ -82,7 +97,7 @@ pub fn root(dump: &Dump, matches: &[Match], kernels: &[&DumpedKernel]) -> Root {
         }
     };
     let all: Vec<_> = match matches {
-        [] => kernels.iter().map(|kernel| root_of(dump, kernel)).collect(),
+        [] => kernels.iter().map(|kernel| root_of(owner, kernel)).collect(),
         _ => matches.iter().map(of_match).collect(),
     };
     let place = |root: &Root| root.location.as_ref().map(Frame::key);
@@ -103,24 +118,15 @@ pub fn root(dump: &Dump, matches: &[Match], kernels: &[&DumpedKernel]) -> Root {
         source: one_kernel.and_then(|it| it.source.clone()),
         exact: false,
         candidates: distinct.iter().map(|it| Root { exact: false, ..it.clone() }).collect(),
-        ..Root::new(What::Kernel, dump.pid, dump.rank)
+        ..Root::new(What::Kernel, owner.0, owner.1)
     }
 }
 
 /// Whether the process may have launched the same kernel from a line that was not recorded.
-pub fn has_gap(job: &Job, pid: u32) -> bool {
-    let processes = || job.processes.iter().filter(|process| process.pid == pid);
-    let faults = processes().flat_map(|it| &it.incidents).filter_map(|it| match &it.facts {
-        Facts::DeviceFault(work) => Some(work),
-        _ => None,
-    });
-    let hung = job.snapshots.iter().flat_map(|it| &it.processes).rfind(|it| it.pid == pid);
-    let last = processes().filter_map(|process| process.last_work.as_ref());
-    faults.chain(last).chain(hung.map(|state| &state.work)).any(|work: &Work| {
-        work.has_untracked
-            || work.streams.iter().any(|stream| stream.has_forgotten)
-            || work.graphs.iter().any(|graph| graph.is_partial)
-    })
+pub fn has_gap(work: &Work) -> bool {
+    work.has_untracked
+        || work.streams.iter().any(|stream| stream.has_forgotten)
+        || work.graphs.iter().any(|graph| graph.is_partial)
 }
 
 /// Where the graph was launched, if every match is in a graph from that one line.

@@ -124,6 +124,11 @@ impl Baseline {
         })
     }
 
+    /// The files of its entries.
+    pub fn files(&self) -> BTreeSet<&str> {
+        self.entries.iter().map(|entry| entry.file.as_str()).collect()
+    }
+
     /// `exists` says whether the checkout has a file.
     pub fn locate(&mut self, exists: impl Fn(&str) -> bool) {
         self.entries.iter_mut().for_each(|entry| entry.is_in_checkout = exists(&entry.file));
@@ -168,7 +173,7 @@ impl Baseline {
         plain.retain(|_, entry| !used.contains(entry));
         for (found, it) in found.iter_mut().zip(occurrences).filter(|it| it.0.is_none()) {
             let mut path =
-                Path::new(it.location.and_then(keys::file_of).unwrap_or("")).components();
+                Path::new(it.location.as_ref().and_then(keys::file_of).unwrap_or("")).components();
             while found.is_none() && path.next().is_some() && path.clone().next().is_some() {
                 let key = Key { file: path.as_path().to_string_lossy().into(), ..it.key.clone() };
                 let is_same_file =
@@ -205,12 +210,10 @@ impl Baseline {
 }
 
 /// How many different lines each group has.
-fn lines_of<'a, K: Ord>(
-    grouped: impl Iterator<Item = (K, &'a Occurrence<'a>)>,
-) -> BTreeMap<K, usize> {
+fn lines_of<'a, K: Ord>(grouped: impl Iterator<Item = (K, &'a Occurrence)>) -> BTreeMap<K, usize> {
     let mut lines = BTreeMap::<K, BTreeSet<_>>::new();
     for (group, it) in grouped {
-        let line = it.location.map(|at| (&at.file, at.line));
+        let line = it.location.as_ref().map(|at| (&at.file, at.line));
         lines.entry(group).or_default().insert(line);
     }
     lines.into_iter().map(|(group, lines)| (group, lines.len())).collect()

@@ -1,5 +1,6 @@
-//! What identifies a finding or a hidden sync, whatever its line number, time and checkout folder.
+//! The part of an identity that a baseline holds: it has no line number, and no checkout folder.
 
+use crate::analysis::identity::Identity;
 use crate::evidence::{Frame, Language, without_parameters};
 use crate::report::model::{Checkout, Finding, Kind, Line, Severity, name_of};
 
@@ -12,9 +13,9 @@ pub struct Key {
 }
 
 /// One thing that a run did.
-pub struct Occurrence<'a> {
+pub struct Occurrence {
     pub key: Key,
-    pub location: Option<&'a Frame>,
+    pub location: Option<Frame>,
     pub source: Source,
     pub is_in_checkout: bool,
 }
@@ -27,7 +28,8 @@ pub enum Source {
 }
 
 impl Key {
-    fn new(kind: Kind, location: Option<&Frame>, call: &str, checkout: &Checkout) -> Self {
+    fn of(identity: &Identity, checkout: &Checkout) -> Self {
+        let location = identity.location.as_ref();
         let file = location.and_then(file_of).map(|file| checkout.relative(file));
         let function = location.and_then(|frame| {
             let name = frame.function.as_deref()?;
@@ -37,7 +39,12 @@ impl Key {
             })
         });
         let (file, function) = (file.unwrap_or_default(), function.unwrap_or_default());
-        Self { kind: name_of(kind), file, function, call: call.into() }
+        Self {
+            kind: name_of(identity.kind),
+            file,
+            function,
+            call: identity.call.clone().unwrap_or_default(),
+        }
     }
 
     /// `cuMemFree in step (train.py)`.
@@ -54,32 +61,30 @@ pub fn file_of(frame: &Frame) -> Option<&str> {
 }
 
 /// A finding that says what could not be checked can never be accepted, and so has no key.
-pub fn occurrences<'a>(
-    findings: &'a [Finding],
-    lines: &'a [Line],
-    checkout: &Checkout,
-) -> Vec<Occurrence<'a>> {
+pub fn occurrences(findings: &[Finding], lines: &[Line], checkout: &Checkout) -> Vec<Occurrence> {
     let has_key = |finding: &Finding| {
-        !finding.kind.is_inconclusive()
-            && (finding.severity != Severity::Info || finding.evidence.contains_key("accepted"))
+        let counts = finding.severity != Severity::Info
+            || finding.kind == Kind::HiddenSync
+            || finding.is_accepted().is_some();
+        counts && !finding.kind.is_inconclusive()
     };
-    let occurrence = move |kind, location: Option<&'a Frame>, call: &str, source| {
-        let is_in_checkout = location.and_then(file_of).is_some_and(|file| checkout.contains(file));
-        Occurrence {
-            key: Key::new(kind, location, call, checkout),
-            location,
-            source,
-            is_in_checkout,
-        }
+    let occurrence = |identity: Identity, source| Occurrence {
+        key: Key::of(&identity, checkout),
+        is_in_checkout: identity
+            .location
+            .as_ref()
+            .and_then(file_of)
+            .is_some_and(|file| checkout.contains(file)),
+        location: identity.location,
+        source,
     };
-    let of_findings = findings.iter().enumerate().filter(|it| has_key(it.1)).map(|(index, it)| {
-        occurrence(it.kind, it.location(), it.call.as_deref().unwrap_or(""), Source::Finding(index))
-    });
+    let of_findings = findings.iter().enumerate().filter(|(_, finding)| has_key(finding));
+    let of_findings = of_findings
+        .map(|(index, finding)| occurrence(Identity::of(finding), Source::Finding(index)));
     let of_lines = lines.iter().enumerate().flat_map(|(index, line)| {
-        let at = line.location.as_ref();
         line.hidden_calls
             .iter()
-            .map(move |call| occurrence(Kind::HiddenSync, at, call, Source::Line(index)))
+            .map(move |call| occurrence(Identity::of_line(line, call), Source::Line(index)))
     });
     of_findings.chain(of_lines).collect()
 }

@@ -2,12 +2,13 @@
 
 pub mod baseline;
 pub mod keys;
+pub mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lines::{cures, name_tests};
-use crate::evidence::Frame;
-use crate::report::model::{Cause, Checkout, Finding, Kind, Line, Root, Severity, What};
+use crate::evidence::Gate;
+use crate::report::model::{Cause, Checkout, Finding, Kind, Line, Root, Severity, What, name_of};
 use crate::units;
 use baseline::{Baseline, Standing};
 use keys::{Occurrence, Source};
@@ -16,12 +17,32 @@ use keys::{Occurrence, Source};
 const MOST_NEW: usize = 100;
 const MOST_NAMED: usize = 20;
 
-pub struct Rules<'a> {
-    /// With a baseline, none means all.
-    pub fail_on: &'a [Kind],
-    pub baseline: Option<&'a Baseline>,
+struct Rules<'a> {
+    fail_on: &'a [String],
+    baseline: Option<&'a Baseline>,
     /// The folders that the baseline's paths start from.
-    pub checkout: &'a Checkout,
+    checkout: &'a Checkout,
+}
+
+/// Makes errors of the findings that fail the run, and notes of those that are accepted. Says
+/// whether the run fails. `checkout` has the symbolic links that lead to its files.
+pub fn apply(gate: &Gate, checkout: &Checkout, findings: &mut Vec<Finding>, run: &Run) -> bool {
+    let mut baseline =
+        gate.baseline.as_deref().map(|text| Baseline::parse(text).unwrap_or_default());
+    baseline
+        .iter_mut()
+        .for_each(|baseline| baseline.locate(|file| gate.files.iter().any(|known| known == file)));
+    let checkout = Checkout { links: checkout.links.clone(), ..Checkout::at(&gate.folders) };
+    Rules { fail_on: &gate.fail_on, baseline: baseline.as_ref(), checkout: &checkout }
+        .apply(findings, run)
+}
+
+/// Whether a program that exited so has run to its end, with nothing unseen.
+pub fn is_whole(exit_code: Option<i32>, findings: &[Finding]) -> bool {
+    exit_code == Some(0)
+        && !findings
+            .iter()
+            .any(|finding| finding.kind.is_inconclusive() && finding.severity == Severity::Error)
 }
 
 /// What the rules are applied to.
@@ -33,12 +54,7 @@ pub struct Run<'a> {
 }
 
 impl Rules<'_> {
-    /// Makes errors of the findings that fail the run, and notes of those that are accepted.
-    /// Says whether the run fails.
-    pub fn apply(&self, findings: &mut Vec<Finding>, run: &Run) -> bool {
-        if self.baseline.is_none() && self.fail_on.is_empty() {
-            return false;
-        }
+    fn apply(&self, findings: &mut Vec<Finding>, run: &Run) -> bool {
         let added = self.baseline.map(|it| self.compare(it, findings, run)).unwrap_or_default();
         findings.extend(added);
         let mut fails = false;
@@ -46,7 +62,7 @@ impl Rules<'_> {
             if finding.kind.is_inconclusive() {
                 // A gate that could not look must not let anything through.
                 fails |= finding.severity == Severity::Error;
-            } else if self.fail_on.is_empty() || self.fail_on.contains(&finding.kind) {
+            } else if self.fail_on.contains(&name_of(finding.kind)) {
                 (finding.severity, fails) = (Severity::Error, true);
             }
         }
@@ -63,7 +79,7 @@ impl Rules<'_> {
         for (occurrence @ Occurrence { source, .. }, &standing) in
             occurrences.iter().zip(&standings)
         {
-            let location = occurrence.location.map(Frame::key);
+            let location = occurrence.location.clone();
             match (*source, standing) {
                 (Source::Finding(index), Standing::Accepted(entry)) => {
                     findings[index] = accepted(&before[index], &baseline.entries[entry].reason)
@@ -196,10 +212,15 @@ fn stale(baseline: &Baseline, standings: &[Standing]) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::evidence::Frame;
 
     fn judged(lines: &[Line], calls_without_line: u64) -> (bool, Vec<Finding>) {
         let checkout = &Checkout::default();
-        let rules = Rules { fail_on: &[], baseline: Some(&Baseline::default()), checkout };
+        let rules = Rules {
+            fail_on: &[name_of(Kind::HiddenSync)],
+            baseline: Some(&Baseline::default()),
+            checkout,
+        };
         let mut findings = Vec::new();
         (rules.apply(&mut findings, &Run { lines, calls_without_line, is_whole: true }), findings)
     }
@@ -223,7 +244,8 @@ mod tests {
         let (mut baseline, mut findings) =
             (Baseline::parse(&written.render()).unwrap(), Vec::new());
         baseline.locate(|_| exists);
-        let rules = Rules { fail_on: &[], baseline: Some(&baseline), checkout };
+        let rules =
+            Rules { fail_on: &[name_of(Kind::HiddenSync)], baseline: Some(&baseline), checkout };
         rules.apply(&mut findings, &Run { lines: later, calls_without_line: 0, is_whole: false });
         findings.iter().map(|it| (it.severity, it.kind)).collect()
     }

@@ -41,19 +41,19 @@ impl<'a> Search<'a> {
     pub fn new(scene: &'a Scene<'a>, graph: &'a Graph) -> Self {
         let (cycles, unfinished, not_started, finished) = Default::default();
         let mut search = Self { scene, graph, cycles, unfinished, not_started, finished };
-        for subject in &scene.processes {
+        for view in &scene.processes {
             // The GPU reaches a mark only once all that its launch waits for has finished.
             for (stream, op) in
-                subject.ops().filter(|(stream, op)| stream.reached_mark == Some(op.position))
+                view.ops().filter(|(stream, op)| stream.reached_mark == Some(op.position))
             {
                 let is_certain = |edge: Edge| edge.certainty == Certainty::Observed;
                 search
                     .finished
-                    .extend(&graph.reach(subject.op_node(stream, op), is_certain).nodes[1..]);
+                    .extend(&graph.reach(view.op_node(stream, op), is_certain).nodes[1..]);
             }
             // A thread that waits for one thing alone shows that this has not finished.
-            for call in &subject.calls {
-                let edges: Vec<_> = graph.edges(subject.thread_node(call.tid)).collect();
+            for call in &view.calls {
+                let edges: Vec<_> = graph.edges(view.thread_node(call.tid)).collect();
                 if let [(awaited, Edge { certainty: Certainty::Observed, .. })] = edges[..]
                     && call.call.is_explicit_wait()
                 {
@@ -161,6 +161,18 @@ impl<'a> Search<'a> {
         let mut candidates: Vec<_> = running.iter().copied().filter(can_stall).collect();
         if candidates.is_empty() {
             candidates = if running.is_empty() { vec![anchor] } else { running };
+        }
+        // A dump or cuda-gdb shows which of the launches is running.
+        let is_sighted = |&node: &Node| {
+            let view = &self.scene.processes[node.process];
+            let op = self.scene.op(node).map(|(_, op)| op);
+            view.sighting
+                .as_ref()
+                .zip(op)
+                .is_some_and(|(sighting, op)| sighting.may_show(op, &view.state.work))
+        };
+        if candidates.iter().any(is_sighted) {
+            candidates.retain(is_sighted);
         }
         // A transfer in which all its ranks are waiting needs no shared connection to explain it.
         if candidates.len() > 1 && !self.scene.meetings.all.is_empty() {

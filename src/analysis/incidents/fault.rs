@@ -2,15 +2,16 @@
 
 use std::slice;
 
-use crate::abi::{Code, Role};
-use crate::analysis::draft::Draft;
+use crate::abi::Role;
+use crate::analysis::diagnosis::Diagnosis;
 use crate::analysis::graph::Search;
+use crate::analysis::problem::Problem;
 use crate::analysis::scene::Scene;
 use crate::analysis::{roots, rules, threads};
 use crate::evidence::{CallSpan, Limits, Op, Process, ProcessState, Stream, Times, Work};
-use crate::report::model::{Finding, Kind, Link, Root, ThreadRole, What};
+use crate::report::model::{Kind, Link, Root, ThreadRole};
 
-pub fn draft(process: &Process, call: &CallSpan, work: &Work, limits: Limits) -> Draft {
+pub fn diagnose(process: &Process, call: &CallSpan, work: &Work, limits: Limits) -> Diagnosis {
     let caller = threads::caller(process, call, ThreadRole::Caller);
     let (work, stacks) = (work.clone(), process.stacks.clone());
     let state = ProcessState {
@@ -20,75 +21,28 @@ pub fn draft(process: &Process, call: &CallSpan, work: &Work, limits: Limits) ->
         stacks,
         ..ProcessState::default()
     };
-    let finding = |message| {
-        Finding::error(Kind::DeviceError, message)
-            .evidence("code", call.code.0)
-            .thread(caller.clone())
-    };
-
-    let Some(root) = guilty_launch(&state, call, limits) else {
-        let finding = finding(format!("the GPU faulted, and {} returned {}", call.call, call.code))
-            .detail("This is the first call that told of it, and every later call in the context fails too.")
-            .remedy(match call.code {
-                Code::MPS_CLIENT_TERMINATED => "The MPS server ended this client. Look in its log.",
-                code if code.is_kernel_fault() => "No launch that watch knows of was unfinished. --gpu-dump names the kernel, and so does compute-sanitizer.",
-                _ => "This code points to the hardware or to another device. Look for Xid messages in dmesg, and run `gpu-streamdiag check`.",
-            });
-        let mut draft = super::at_call(finding, process, call, Times::once(call.time));
-        draft.finding.root.iter_mut().for_each(|root| root.exact = false);
-        return draft;
-    };
-
-    let subject = roots::subject(&root);
-    let advice = match call.code {
-        Code::ASSERT => {
-            "The assertion's message is on standard error. Check the inputs of that launch, such as its indices."
-        }
-        Code::LAUNCH_TIMEOUT => {
-            "The display's watchdog ended it. Split the work into shorter launches."
-        }
-        _ => "Check the arguments of that launch. compute-sanitizer finds the faulting access.",
-    };
-    let settle =
-        roots::how_to_settle(&state, &root).unwrap_or("--gpu-dump gives the kernel's own line.");
-    let mut finding = finding(format!("{subject} faulted with {}", call.code))
-        .call(call.call)
-        .detail("Every later call in the context fails too.")
-        .remedy(format!("{advice} {settle}"));
-    let noticed = caller
-        .location
-        .as_ref()
-        .filter(|it| it.is_telling())
-        .map(|it| format!(" at {}", it.short_with_function()));
-    let link = |what, name, location, text| Link {
-        what,
-        name,
-        location,
-        pid: process.pid,
-        rank: process.rank,
-        text,
-        inferred: false,
-    };
-    let Root { what, name, location, exact, .. } = root.clone();
-    finding.chain = vec![
-        link(
-            What::Call,
-            caller.call.clone(),
-            caller.location.clone(),
-            format!(
-                "{} got the error from {}{}",
-                caller.label(),
-                call.call,
-                noticed.unwrap_or_default()
+    let launch = guilty_launch(&state, call, limits);
+    let doubt = launch.as_ref().and_then(|root| roots::doubt(&state, root));
+    let diagnosis =
+        Diagnosis::error(Kind::DeviceError, Problem::Fault { call: call.clone(), doubt });
+    let own = roots::of_call(process.pid, process.rank, call, caller.location.as_ref());
+    let chain = launch.iter().flat_map(|launch| {
+        let place = caller.location.as_ref().filter(|place| place.is_telling());
+        let place =
+            place.map(|place| format!(" at {}", place.short_with_function())).unwrap_or_default();
+        [
+            Link::to(&own, format!("{} got the error from {}{place}", caller.label(), call.call)),
+            Link::to(
+                launch,
+                format!("which only passed on the fault of {}", roots::subject(launch)),
             ),
-        ),
-        Link {
-            inferred: !exact,
-            ..link(what, name, location, format!("which only passed on the fault of {subject}"))
-        },
-    ];
-    let site = root.location.clone().or(caller.location);
-    Draft::new(finding.root(root), process.pid, site.as_ref(), Times::once(call.time))
+        ]
+    });
+    let diagnosis = Diagnosis { chain: chain.collect(), ..diagnosis.call(call.call) };
+    diagnosis
+        .root(launch.unwrap_or(Root { exact: false, ..own }))
+        .thread(caller)
+        .within(process.id(), Times::once(call.time))
 }
 
 /// Any launch of the context that may have been running when the GPU stopped.

@@ -1,28 +1,18 @@
 //! Allocations that found no memory.
 
 use crate::abi::Role;
-use crate::analysis::threads;
+use crate::analysis::diagnosis::Diagnosis;
+use crate::analysis::problem::Problem;
 use crate::evidence::{CallSpan, Facts, Incident, Process};
-use crate::report::model::{Cause, Finding, Kind, ThreadRole};
-use crate::units;
+use crate::report::model::{Cause, Kind};
 
-pub fn finding(process: &Process, call: &CallSpan, bytes: u64, was_retried: bool) -> Finding {
-    let size = indicatif::BinaryBytes(bytes);
-    let finding = if was_retried {
-        let cost = units::duration(call.time);
-        let message =
-            format!("an allocator ran out of memory for {size}, and its retry took {cost}");
-        Finding::warning(Kind::OutOfMemory, message)
-            .detail(format!("{} failed, and then succeeded. To make room, a caching allocator waits for the GPU and frees its cache.", call.call))
-            .remedy("Hold less memory, or keep the host from running far ahead: a block that another stream has used cannot be reused until that stream catches up. Against fragmentation in PyTorch, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.")
-            .cause(Cause::Retried)
+pub fn diagnose(call: &CallSpan, bytes: u64, was_retried: bool) -> Diagnosis {
+    let problem = Problem::OutOfMemory { call: call.clone(), bytes, was_retried };
+    Diagnosis::warning(Kind::OutOfMemory, problem).cause(if was_retried {
+        Cause::Retried
     } else {
-        Finding::warning(Kind::OutOfMemory, format!("{} found no room for {size}", call.call))
-            .detail(format!("It returned {}.", call.code))
-            .remedy("Use a smaller batch, free what is no longer needed, and see with nvidia-smi whether another process holds memory.")
-            .cause(Cause::Allocation)
-    };
-    finding.evidence("bytes", bytes).thread(threads::caller(process, call, ThreadRole::Caller))
+        Cause::Allocation
+    })
 }
 
 /// Whether a slow call is an allocator's way of making room, which the retry's finding covers.

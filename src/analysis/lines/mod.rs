@@ -36,12 +36,6 @@ pub fn is_housekeeping(call: Call, place: &Place) -> bool {
     }
 }
 
-/// Adds the test in which a finding came about, if it did so under pytest.
-pub fn find_test(finding: &mut Finding) {
-    let tests = finding.threads.iter().filter_map(|it| Place::of(&Vec::from_iter(&it.stack)).test);
-    finding.tests.extend(tests.take(1));
-}
-
 pub fn name_tests(finding: Finding) -> Finding {
     let names = finding.test_names();
     match names.is_empty() {

@@ -6,8 +6,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::meetings::MOST_RANKS;
-use super::words;
-use crate::evidence::{Job, Nccl, ProcessState, Snapshot};
+use crate::analysis::words::nccl as words;
+use crate::evidence::{Job, Nccl, ProcessState, Run, Snapshot};
 use crate::report::model::{Cause, Finding, Kind};
 
 /// The evidence of one report.
@@ -38,8 +38,11 @@ pub fn join(mut parts: Vec<Part>) -> Result<(Job, Vec<Finding>), String> {
         return Ok((parts.remove(0).job, gaps));
     }
     let is_open = |snapshot: &Snapshot| snapshot.stalls().any(|it| !it.1.has_ended);
+    let is_overdue =
+        |snapshot: &Snapshot| !snapshot.is_early && (is_open(snapshot) || snapshot.look.is_some());
     let goes_on = parts.iter().flat_map(|part| &part.job.snapshots).any(is_open);
     let (mut job, mut moment) = (Job::default(), Snapshot::default());
+    let (mut are_stalls_early, mut is_standstill_early) = (true, true);
     for Part { job: mut own, .. } in parts {
         let finals: HashMap<_, _> =
             own.processes.iter().map(|it| (it.pid, counts(&it.nccl))).collect();
@@ -51,17 +54,28 @@ pub fn join(mut parts: Vec<Part>) -> Result<(Job, Vec<Finding>), String> {
         };
         // What goes on comes first. What is over is of use only if it is over on every host.
         let worth = |snapshot: &Snapshot| match snapshot.standstill {
-            _ if is_open(snapshot) || snapshot.look.is_some() => 4,
+            _ if is_overdue(snapshot) => 5,
+            _ if is_open(snapshot) => 4,
             Some(standstill) if !standstill.has_ended => 3,
-            _ if !goes_on && snapshot.stalls().next().is_some() => 2,
+            _ if snapshot.stalls().next().is_some() => 2 * u8::from(!goes_on && !snapshot.is_early),
             _ => u8::from(!goes_on || is_current(snapshot)),
         };
-        let best = own
-            .snapshots
-            .drain(..)
-            .filter(|it| worth(it) > 0)
-            .max_by_key(worth)
+        let best = (0..own.snapshots.len()).max_by_key(|&index| worth(&own.snapshots[index]));
+        let best = best
+            .filter(|&index| worth(&own.snapshots[index]) > 0)
+            .map(|index| own.snapshots.remove(index))
             .unwrap_or_default();
+        // The host's other stalls are explained by its own evidence alone.
+        job.snapshots.extend(own.snapshots.into_iter().filter(|snapshot| {
+            snapshot.stalls().next().is_some()
+                || snapshot.standstill.is_some_and(|standstill| standstill.has_ended)
+        }));
+        let has_stall = best.stalls().next().is_some() || best.look.is_some();
+        if has_stall || best.standstill.is_some() {
+            let is_early = if has_stall { &mut are_stalls_early } else { &mut is_standstill_early };
+            *is_early &= best.is_early;
+        }
+        job.run = join_runs(job.run, own.run);
         let pictured: HashSet<_> = best.processes.iter().map(|state| state.pid).collect();
         let others =
             own.processes.iter().filter(|it| it.nccl.is_in_use() && !pictured.contains(&it.pid));
@@ -83,7 +97,9 @@ pub fn join(mut parts: Vec<Part>) -> Result<(Job, Vec<Finding>), String> {
         job.omitted.losses.add(own.omitted.losses);
         job.dropped_processes = job.dropped_processes.saturating_add(own.dropped_processes);
     }
+    moment.is_early = is_standstill_early;
     if moment.stalls().next().is_some() || moment.look.is_some() {
+        moment.is_early = are_stalls_early;
         // The standstill adds the deadlocks that no stall leads to.
         let is_locked = |state: &&ProcessState| {
             state.threads.iter().any(|it| it.motion.is_some() && it.blocker.is_some())
@@ -92,12 +108,27 @@ pub fn join(mut parts: Vec<Part>) -> Result<(Job, Vec<Finding>), String> {
         let idle = moment.standstill.take().map(|it| Snapshot {
             processes: locked,
             standstill: Some(it),
+            is_early: is_standstill_early,
             ..Snapshot::default()
         });
         job.snapshots.extend(idle);
     }
     job.snapshots.push(moment);
     Ok((job, gaps))
+}
+
+/// A job has failed if it has on any host.
+fn join_runs(one: Option<Run>, other: Option<Run>) -> Option<Run> {
+    let mut runs = Vec::from_iter(one.into_iter().chain(other));
+    runs.sort_by_key(|run| (run.has_failed(), run.has_ended()));
+    let mut worst = runs.pop()?;
+    for run in runs {
+        worst.was_told_to_end |= run.was_told_to_end;
+        worst.gate = worst.gate.or(run.gate);
+        let gaps: Vec<_> = run.gaps.into_iter().filter(|gap| !worst.gaps.contains(gap)).collect();
+        worst.gaps.extend(gaps);
+    }
+    Some(worst)
 }
 
 fn counts(nccl: &Nccl) -> Vec<(u64, u64, u64)> {

@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-
+use super::Rank;
 use super::meetings::Member;
-use super::{Rank, words};
-use crate::analysis::places;
-use crate::evidence::{BLOCK, Lane, Terms};
-use crate::report::model::{Cause, Finding, Kind, Root, What};
-use crate::units;
+use crate::analysis::diagnosis::Diagnosis;
+use crate::analysis::problem::{self, Problem};
+use crate::analysis::roots;
+use crate::analysis::words::nccl as words;
+use crate::evidence::{BLOCK, Terms};
+use crate::report::model::{Cause, Kind, Root, What};
 
-/// A finding describes this many camps: the largest, and the smallest.
-const MOST_CAMPS: usize = 4;
+/// A finding describes this many groups: the largest, and the smallest.
+const MOST_GROUPS: usize = 4;
 
 pub struct Mismatch<'a> {
     /// Where the terms are no longer kept, it is the start of the block.
     pub position: u64,
     /// The ranks that agree with each other, the most first. Their terms may no longer be kept.
-    camps: Vec<(Option<Terms>, Vec<Member<'a>>)>,
+    groups: Vec<(Option<Terms>, Vec<Member<'a>>)>,
 }
 
 /// Ranks that have the same digest are compared as one, so it takes time in proportion to them.
@@ -49,46 +49,46 @@ fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mis
         let mut terms = unpacked.iter().filter_map(|it| Some(it.0.get(index)?.0));
         terms.next().is_some_and(|first| terms.any(|other| other != first))
     };
-    let (position, mut camps): (_, Vec<_>) = match (0..BLOCK).find(differs) {
+    let (position, mut groups): (_, Vec<_>) = match (0..BLOCK).find(differs) {
         Some(index) => {
-            let mut camps = BTreeMap::<_, Vec<Member>>::new();
+            let mut groups = BTreeMap::<_, Vec<Member>>::new();
             for (collectives, members) in unpacked.iter().filter(|it| index < it.0.len()) {
-                camps.entry(Some(collectives[index].0)).or_default().extend(*members);
+                groups.entry(Some(collectives[index].0)).or_default().extend(*members);
             }
-            (start + index as u64, camps.into_iter().collect())
+            (start + index as u64, groups.into_iter().collect())
         }
         None => (
             start,
             alike.into_iter().filter(|it| it.0.0 == BLOCK as u64).map(|it| (None, it.1)).collect(),
         ),
     };
-    camps.iter_mut().for_each(|camp| camp.1.sort_by_key(|it| it.communicator.rank));
-    camps.sort_by_key(|camp| (std::cmp::Reverse(camp.1.len()), camp.1[0].communicator.rank));
-    (camps.len() > 1).then_some(Mismatch { position, camps })
+    groups.iter_mut().for_each(|group| group.1.sort_by_key(|it| it.communicator.rank));
+    groups.sort_by_key(|group| (std::cmp::Reverse(group.1.len()), group.1[0].communicator.rank));
+    (groups.len() > 1).then_some(Mismatch { position, groups })
 }
 
 impl Mismatch<'_> {
     pub fn has_terms(&self) -> bool {
-        self.camps[0].0.is_some()
+        self.groups[0].0.is_some()
     }
 
-    /// What the first two camps disagree on.
-    fn subject(&self) -> Option<(&'static str, Cause)> {
-        let (one, other) = (self.camps[0].0?, self.camps[1].0?);
+    /// What the first two groups disagree on.
+    fn cause(&self) -> Option<Cause> {
+        let (one, other) = (self.groups[0].0?, self.groups[1].0?);
         Some(match () {
-            () if one.call != other.call => ("kind", Cause::DifferentKind),
-            () if one.count != other.count => ("count", Cause::DifferentCount),
-            () if one.data_type != other.data_type => ("type", Cause::DifferentType),
-            () if one.root != other.root => ("root", Cause::DifferentRoot),
-            () => ("reduction", Cause::DifferentReduction),
+            () if one.call != other.call => Cause::DifferentKind,
+            () if one.count != other.count => Cause::DifferentCount,
+            () if one.data_type != other.data_type => Cause::DifferentType,
+            () if one.root != other.root => Cause::DifferentRoot,
+            () => Cause::DifferentReduction,
         })
     }
 
     /// `rank_of` describes the process with an index.
-    pub fn finding<'a>(&self, rank_of: impl Fn(usize) -> Rank<'a>) -> Finding {
+    pub fn diagnose<'a>(&self, rank_of: impl Fn(usize) -> Rank<'a>) -> Diagnosis {
         let number =
             |member: &Member| rank_of(member.process).rank.unwrap_or(member.communicator.rank);
-        let who = |members: &[Member]| words::ranks(members.iter().map(number));
+
         let root = |(terms, members): &(Option<Terms>, Vec<Member>)| {
             let (member, rank) = (&members[0], rank_of(members[0].process));
             let stack = terms.and_then(|_| member.communicator.collectives.get(self.position)?.1);
@@ -99,67 +99,29 @@ impl Mismatch<'_> {
                 ..Root::new(What::Rank, rank.pid, Some(number(member)))
             }
         };
-        let shown =
-            self.camps[..1].iter().chain(self.camps[1..].iter().rev().take(MOST_CAMPS - 1).rev());
-        let shown: Vec<_> = shown.map(|camp| (camp, root(camp))).collect();
-        let communicator = self.camps[0].1[0].communicator;
-        let has_majority = self.camps[0].1.len() > self.camps[1].1.len();
-        let minority: Vec<_> =
-            self.camps[1..].iter().flat_map(|camp| camp.1.iter().copied()).collect();
-        let subject = self
-            .subject()
-            .map_or("a collective".into(), |it| format!("the {} of a collective", it.0));
-        let members: Vec<_> = shown.iter().map(|it| it.1.clone()).collect();
-        let (message, root) = if has_majority {
-            let root = Root { exact: self.has_terms(), ..members[1].clone() };
-            let disagree = words::verb(minority.len(), "disagrees", "disagree");
-            (
-                format!(
-                    "{} {disagree} with the other ranks on {subject}{}",
-                    who(&minority),
-                    places::at(root.location.as_ref())
-                ),
-                root,
-            )
-        } else {
-            let candidates = members.iter().map(|it| Root { exact: false, ..it.clone() }).collect();
-            (
-                format!("the ranks disagree on {subject}"),
-                Root { exact: false, candidates, ..Root::new(What::Rank, members[0].pid, None) },
-            )
-        };
-
-        let sides = shown.iter().map(|(camp, root)| {
-            let place = root.location.iter().map(|it| format!(" at {}", it.short_with_function()));
-            format!(
-                "{}: {}{}",
-                who(&camp.1),
-                root.name.as_deref().unwrap_or_default(),
-                String::from_iter(place)
-            )
+        let shown = self.groups[..1]
+            .iter()
+            .chain(self.groups[1..].iter().rev().take(MOST_GROUPS - 1).rev());
+        let members: Vec<_> = shown.clone().map(root).collect();
+        let has_majority = self.groups[0].1.len() > self.groups[1].1.len();
+        let communicator = self.groups[0].1[0].communicator;
+        let problem = Problem::Mismatch(problem::Mismatch {
+            communicator: communicator.id,
+            position: self.position,
+            size: communicator.size,
+            sides: shown.map(|(_, members)| members.iter().map(number).collect()).collect(),
+            minority: has_majority.then(|| {
+                self.groups[1..].iter().flat_map(|(_, members)| members).map(number).collect()
+            }),
         });
-        let detail = match self.has_terms() {
-            true => format!(
-                "It is {}. On {}.",
-                words::numbered(Lane::Collective, self.position, communicator.size),
-                Vec::from_iter(sides).join(". On ")
-            ),
-            false => format!(
-                "It is one of the {} from {} on, which is too long ago for the lines to be kept.",
-                units::count(BLOCK as u64),
-                words::numbered(Lane::Collective, self.position, communicator.size)
-            ),
+        let root = match has_majority {
+            true => Root { exact: self.has_terms(), ..members[1].clone() },
+            false => roots::one_of_ranks(&members),
         };
-        let camps = shown.iter().map(|(camp, root)| json!({"who": who(&camp.1), "count": camp.1.len(), "collective": root.name}));
-        let finding = Finding::error(Kind::CollectiveMismatch, message)
-            .detail(detail)
-            .detail("NCCL does not check this: it hangs, or returns wrong data in silence.")
-            .remedy("Make every rank call the same collectives in the same order. Look for a branch or a shape that depends on the rank's data, at or before these lines.")
-            .evidence("communicator", communicator.id)
-            .evidence("position", self.position)
-            .evidence("camps", Vec::from_iter(camps))
-            .root(Root { members, ..root });
-        self.subject().into_iter().fold(finding, |finding, it| finding.cause(it.1))
+        Diagnosis {
+            cause: self.cause(),
+            ..Diagnosis::error(Kind::CollectiveMismatch, problem).root(Root { members, ..root })
+        }
     }
 }
 
@@ -184,7 +146,7 @@ mod tests {
     fn found(ranks: &[Communicator]) -> Option<(u64, bool, u32)> {
         let members = ranks.iter().map(|it| (it.rank, Member { process: 0, communicator: it }));
         first(&members.collect())
-            .map(|it| (it.position, it.has_terms(), it.camps[1].1[0].communicator.rank))
+            .map(|it| (it.position, it.has_terms(), it.groups[1].1[0].communicator.rank))
     }
 
     #[test]

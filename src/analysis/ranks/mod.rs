@@ -3,13 +3,14 @@
 pub mod join;
 pub mod meetings;
 pub mod mismatch;
-pub mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::analysis::places;
+use super::diagnosis::{Diagnosis, State};
+use super::problem::{Meeting, Problem};
+use super::words::nccl as words;
 use crate::evidence::{Ending, Job, Lane, Process, Stacks};
-use crate::report::model::{Cause, Finding, Kind, Root, What, process_name};
+use crate::report::model::{Cause, Finding, Kind, Root, Severity, What, process_name};
 use crate::units;
 use meetings::Member;
 
@@ -20,44 +21,46 @@ pub struct Rank<'a> {
     pub stacks: &'a Stacks,
 }
 
-/// The findings that the stalls have not made already.
-pub fn findings(job: &Job, known: &[Finding]) -> Vec<Finding> {
-    let is_known = |kind, id: u64| {
-        known.iter().any(|it| {
-            it.kind == kind && it.evidence.get("communicator").is_some_and(|it| *it == id)
-        })
+/// The diagnoses that the stalls have not made already.
+pub fn diagnose(job: &Job, known: &[Diagnosis]) -> Vec<Diagnosis> {
+    let has_mismatch = |id| {
+        known.iter().any(
+            |known| matches!(&known.problem, Problem::Mismatch(found) if found.communicator == id),
+        )
     };
+    let has_missing_rank = known.iter().any(|known| {
+        known.kind == Kind::RankMissing
+            && known.severity != Severity::Info
+            && known.state() != Some(State::Ended)
+    });
     let rank_of = |index: usize| {
         let Process { pid, rank, stacks, .. } = &job.processes[index];
         Rank { pid: *pid, rank: *rank, stacks }
     };
-    let members = meetings::members(job.processes.iter().map(|it| &it.nccl.communicators[..]));
-    let (mut findings, mut roots) = (Vec::new(), BTreeSet::new());
-    let has_missing_rank = known.iter().any(|it| {
-        it.kind == Kind::RankMissing && it.evidence.get("ended").is_none_or(|it| *it == false)
-    });
+    let members =
+        meetings::members(job.processes.iter().map(|process| &process.nccl.communicators[..]));
+    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
     for (id, members) in BTreeMap::from_iter(members) {
-        let mismatch =
-            (!is_known(Kind::CollectiveMismatch, id)).then(|| mismatch::first(&members)).flatten();
-        let deserter = (!has_missing_rank).then(|| deserter(job, &members)).flatten();
+        let mismatch = (!has_mismatch(id)).then(|| mismatch::first(&members)).flatten();
+        let ended = (!has_missing_rank).then(|| ended_rank(job, &members)).flatten();
         // One line can go wrong in many communicators, and one rank can be missed in them.
-        let is_new = |it: &Finding| {
-            roots.insert((
-                it.kind,
-                it.location().map(|it| it.key()),
-                it.root.as_ref().map(|it| it.rank),
-            ))
+        let is_new = |found: &Diagnosis| {
+            seen.insert((found.identity(), found.root.as_ref().map(|root| root.rank)))
         };
-        findings.extend(
-            mismatch.map(|it| it.finding(rank_of)).into_iter().chain(deserter).filter(is_new),
+        all.extend(
+            mismatch.map(|found| found.diagnose(rank_of)).into_iter().chain(ended).filter(is_new),
         );
     }
-    findings.extend(unseen(job).into_iter().chain(too_many(job)));
-    findings
+    all
+}
+
+/// What could not be compared.
+pub fn gaps(job: &Job) -> impl Iterator<Item = Finding> {
+    unseen(job).into_iter().chain(too_many(job))
 }
 
 /// A rank that ended of itself, and left the others in a collective until they too were ended.
-fn deserter(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Finding> {
+fn ended_rank(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Diagnosis> {
     let process = |member: &Member| &job.processes[member.process];
     let length = |member: &Member| member.communicator.collectives.length;
     let gone =
@@ -69,27 +72,23 @@ fn deserter(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Finding> {
     let waiters: Vec<_> = waiters.collect();
     let (terms, stack) = waiters.first()?.communicator.collectives.get(position)?;
     let number = |member: &Member| process(member).rank.unwrap_or(member.communicator.rank);
-    let at = places::at(process(waiters[0]).stacks.location(stack));
-    let message = format!(
-        "rank {} {} before the {}{at}",
-        number(gone),
-        words::fate(process(gone).ending),
-        words::noun(terms.call)
-    );
-    let finding = Finding::error(Kind::RankMissing, message)
-        .detail(format!(
-            "It is {}, and {} had entered it.",
-            words::numbered(Lane::Collective, position, gone.communicator.size),
-            words::ranks(waiters.iter().map(|it| number(it)))
-        ))
-        .remedy("Look at that rank's own output for why it ended.")
-        .cause(Cause::RankEnded)
-        .evidence("communicator", gone.communicator.id)
-        .evidence("position", position);
-    Some(finding.root(Root {
-        name: Some(words::fate(process(gone).ending)),
-        ..Root::new(What::Rank, process(gone).pid, Some(number(gone)))
-    }))
+    let meeting = Meeting {
+        communicator: gone.communicator.id,
+        lane: Lane::Collective,
+        position,
+        size: gone.communicator.size,
+        call: terms.call,
+        location: process(waiters[0]).stacks.location(stack).cloned(),
+        waiters: waiters.into_iter().map(number).collect(),
+    };
+    let Process { pid, ending, .. } = *process(gone);
+    let root =
+        Root { name: Some(words::fate(ending)), ..Root::new(What::Rank, pid, Some(number(gone))) };
+    Some(
+        Diagnosis::error(Kind::RankMissing, Problem::EndedRank { meeting, ending })
+            .cause(Cause::RankEnded)
+            .root(root),
+    )
 }
 
 fn too_many(job: &Job) -> Option<Finding> {

@@ -3,7 +3,7 @@
 use super::locks;
 use crate::abi::Role;
 use crate::analysis::graph::{Certainty, Edge, Graph, Rule};
-use crate::analysis::scene::{Scene, Subject};
+use crate::analysis::scene::{ProcessView, Scene};
 use crate::evidence::{Access, Thread};
 
 /// Parts of the names of the functions in which a thread waits for another.
@@ -12,12 +12,12 @@ const LOCKING: [&str; 6] =
 /// A thread is in the function that it called within this many frames.
 const INNERMOST: usize = 6;
 
-pub fn draw(subject: &Subject, graph: &mut Graph) {
-    for callback in subject.state.threads.iter().filter_map(|thread| thread.callback.as_ref()) {
-        let runner = subject.thread_node(callback.tid);
+pub fn draw(view: &ProcessView, graph: &mut Graph) {
+    for callback in view.state.threads.iter().filter_map(|thread| thread.callback.as_ref()) {
+        let runner = view.thread_node(callback.tid);
         let is_elsewhere = |id| callback.op.is_some_and(|op| op.position > 0 || op.stream != id);
-        for (stream, op) in subject.ops().filter(|(stream, _)| callback.may_be_in(stream.context)) {
-            let mut nodes = subject.state.work.graph(op).into_iter().flat_map(|graph| &graph.nodes);
+        for (stream, op) in view.ops().filter(|(stream, _)| callback.may_be_in(stream.context)) {
+            let mut nodes = view.state.work.graph(op).into_iter().flat_map(|graph| &graph.nodes);
             let (rule, certainty) = match op.call.role() {
                 _ if callback.op == Some(stream.id_of(op)) => (Rule::Callback, Certainty::Observed),
                 Role::Callback if op.object == callback.object && !is_elsewhere(stream.id) => {
@@ -31,7 +31,7 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
                 }
                 _ => continue,
             };
-            graph.add(subject.op_node(stream, op), runner, rule, certainty);
+            graph.add(view.op_node(stream, op), runner, rule, certainty);
         }
     }
 }
@@ -39,20 +39,20 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
 /// A callback that sleeps on a lock with no owner to show, while a thread waits for it, is most
 /// likely waiting for that thread, unless another is free to wake it.
 pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
-    for subject in &scene.processes {
+    for view in &scene.processes {
         let is_long =
             |it: &&Thread| it.callback.as_ref().is_some_and(|it| scene.is_overdue(it.time));
-        let long = subject.state.threads.iter().filter(is_long);
+        let long = view.state.threads.iter().filter(is_long);
         let mut long: Vec<_> =
-            long.filter(|it| may_await_lock(subject, it)).map(|it| it.tid).collect();
+            long.filter(|it| may_await_lock(view, it)).map(|it| it.tid).collect();
         long.sort_unstable();
         let is_free =
-            |it: &Thread| it.call.is_none() && it.callback.is_none() && locks::is_free(subject, it);
-        if subject.state.threads.iter().any(is_free) {
+            |it: &Thread| it.call.is_none() && it.callback.is_none() && locks::is_free(view, it);
+        if view.state.threads.iter().any(is_free) {
             continue;
         }
-        for runner in long.into_iter().map(|tid| subject.thread_node(tid)) {
-            let mut waiters = subject.calls.iter().map(|call| subject.thread_node(call.tid));
+        for runner in long.into_iter().map(|tid| view.thread_node(tid)) {
+            let mut waiters = view.calls.iter().map(|call| view.thread_node(call.tid));
             if graph.firm_edges(runner).next().is_none()
                 && let Some(waiter) = waiters
                     .find(|&it| it != runner && graph.reach(it, Edge::is_firm).contains(runner))
@@ -65,12 +65,12 @@ pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
 
 /// Stacks do not show which stream a call waits for. It is most likely that of a callback which is
 /// waiting for the same thread.
-pub fn draw_unknown_streams(subject: &Subject, graph: &mut Graph) {
-    let is_unrecorded = subject.state.access() == Some(Access::Stacks);
-    let runners = subject.state.threads.iter().filter(|it| is_unrecorded && it.callback.is_some());
-    for runner in runners.map(|thread| subject.thread_node(thread.tid)) {
+pub fn draw_unknown_streams(view: &ProcessView, graph: &mut Graph) {
+    let is_unrecorded = view.state.access() == Some(Access::Stacks);
+    let runners = view.state.threads.iter().filter(|it| is_unrecorded && it.callback.is_some());
+    for runner in runners.map(|thread| view.thread_node(thread.tid)) {
         let awaited = graph.reach(runner, Edge::is_firm);
-        for waiter in subject.calls.iter().map(|call| subject.thread_node(call.tid)) {
+        for waiter in view.calls.iter().map(|call| view.thread_node(call.tid)) {
             if waiter != runner
                 && awaited.contains(waiter)
                 && graph.firm_edges(waiter).next().is_none()
@@ -82,8 +82,8 @@ pub fn draw_unknown_streams(subject: &Subject, graph: &mut Graph) {
 }
 
 /// It is false for a thread that was seen to compute, to sleep for a time, or to read or write.
-fn may_await_lock(subject: &Subject, thread: &Thread) -> bool {
-    let frames = || subject.state.stacks.frames(thread.stack);
+fn may_await_lock(view: &ProcessView, thread: &Thread) -> bool {
+    let frames = || view.state.stacks.frames(thread.stack);
     let mut names = frames().take(INNERMOST).filter_map(|frame| frame.function.as_deref());
     thread.blocker.is_some()
         || frames().next().is_none()

@@ -6,35 +6,34 @@
 use super::full_queue;
 use crate::abi::Role;
 use crate::analysis::graph::{Certainty, Graph, Rule};
-use crate::analysis::scene::Subject;
+use crate::analysis::scene::ProcessView;
 use crate::evidence::{Op, Stream};
 
-pub fn draw(subject: &Subject, graph: &mut Graph) {
-    let work = &subject.state.work;
+pub fn draw(view: &ProcessView, graph: &mut Graph) {
+    let work = &view.state.work;
     if work.connections == 0 || work.stream_count <= work.connections {
         return;
     }
-    for (stream, op) in subject.ops().filter(|(stream, op)| has_not_passed(stream, op)) {
-        for other in
-            subject.streams().filter(|it| it.id != stream.id && it.context == stream.context)
+    for (stream, op) in view.ops().filter(|(stream, op)| has_not_passed(stream, op)) {
+        for other in view.streams().filter(|it| it.id != stream.id && it.context == stream.context)
         {
             let earlier = &other.ops[..other.ops.partition_point(|it| it.queued_ns < op.queued_ns)];
             let Some(index) = earlier.iter().rposition(uses_connection) else { continue };
-            let (waiter, blocker) = (subject.op_node(stream, op), &earlier[index]);
+            let (waiter, blocker) = (view.op_node(stream, op), &earlier[index]);
             if work.connections == 1
                 && other.is_behind_mark(blocker)
                 && op.call.role() == Role::Launch
             {
                 graph.add(
                     waiter,
-                    subject.op_node(other, blocker),
+                    view.op_node(other, blocker),
                     Rule::Connection,
                     Certainty::Inferred,
                 );
             } else if index > 0 {
                 graph.add(
                     waiter,
-                    subject.op_node(other, &earlier[index - 1]),
+                    view.op_node(other, &earlier[index - 1]),
                     Rule::Connection,
                     Certainty::Possible,
                 );
@@ -42,13 +41,13 @@ pub fn draw(subject: &Subject, graph: &mut Graph) {
         }
     }
     // A call that waits for room keeps other threads from the connection.
-    for (index, call) in subject.calls.iter().enumerate() {
+    for (index, call) in view.calls.iter().enumerate() {
         let is_prompt = call.call.role().queues_work() || call.call.role() == Role::Query;
-        let holder = subject.calls[..index]
+        let holder = view.calls[..index]
             .iter()
             .find(|it| full_queue::may_be_full(it) && call.may_be_in(it.context));
         if let Some(holder) = holder.filter(|_| is_prompt && !full_queue::may_be_full(call)) {
-            let (waiter, holder) = (subject.thread_node(call.tid), subject.thread_node(holder.tid));
+            let (waiter, holder) = (view.thread_node(call.tid), view.thread_node(holder.tid));
             graph.add(waiter, holder, Rule::Connection, Certainty::Inferred);
         }
     }

@@ -2,23 +2,23 @@
 
 use crate::abi::{Call, Role};
 use crate::analysis::graph::{Certainty, Graph, Rule};
-use crate::analysis::scene::{Part, Subject};
+use crate::analysis::scene::{Part, ProcessView};
 use crate::evidence::{Blocker, CallSpan, HostMemory, Lock, Owner};
 
-pub fn draw(subject: &Subject, graph: &mut Graph) {
-    let owner = |tid| match subject.thread(tid)?.blocker? {
+pub fn draw(view: &ProcessView, graph: &mut Graph) {
+    let owner = |tid| match view.thread(tid)?.blocker? {
         Blocker::Lock(Lock { owner: Owner::Thread { tid, .. }, .. }) => Some(tid),
         _ => None,
     };
     // Where a lock's owner has been read, there is nothing to infer.
-    for (index, call) in subject.calls.iter().enumerate().filter(|it| owner(it.1.tid).is_none()) {
-        if let Some(holder) = subject.calls[..index]
+    for (index, call) in view.calls.iter().enumerate().filter(|it| owner(it.1.tid).is_none()) {
+        if let Some(holder) = view.calls[..index]
             .iter()
             .find(|earlier| holds_up(earlier, call) && owner(earlier.tid) != Some(call.tid))
         {
-            let lock = subject.node(Part::DriverLock(holder.tid));
-            graph.add(subject.thread_node(call.tid), lock, Rule::DriverLock, Certainty::Inferred);
-            graph.add(lock, subject.thread_node(holder.tid), Rule::Holder, Certainty::Inferred);
+            let lock = view.node(Part::DriverLock(holder.tid));
+            graph.add(view.thread_node(call.tid), lock, Rule::DriverLock, Certainty::Inferred);
+            graph.add(lock, view.thread_node(holder.tid), Rule::Holder, Certainty::Inferred);
         }
     }
 }

@@ -2,18 +2,14 @@
 
 use crate::abi::Call;
 use crate::analysis::graph::{Certainty, Graph, Rule};
-use crate::analysis::scene::Subject;
+use crate::analysis::scene::ProcessView;
 
-pub fn draw(subject: &Subject, graph: &mut Graph) {
-    let streams = subject.ops().map(|(stream, op)| (subject.op_node(stream, op), op.awaits));
-    let calls = subject
-        .calls
-        .iter()
-        .filter(|it| matches!(it.call, Call::EventSynchronize | Call::EventQuery));
-    for (waiter, record) in
-        streams.chain(calls.map(|call| (subject.thread_node(call.tid), call.op)))
-    {
-        if let Some(record) = record.and_then(|record| subject.unfinished(record)) {
+pub fn draw(view: &ProcessView, graph: &mut Graph) {
+    let streams = view.ops().map(|(stream, op)| (view.op_node(stream, op), op.awaits));
+    let calls =
+        view.calls.iter().filter(|it| matches!(it.call, Call::EventSynchronize | Call::EventQuery));
+    for (waiter, record) in streams.chain(calls.map(|call| (view.thread_node(call.tid), call.op))) {
+        if let Some(record) = record.and_then(|record| view.unfinished(record)) {
             graph.add(waiter, record, Rule::Event, Certainty::Observed);
         }
     }

@@ -6,53 +6,59 @@ use std::collections::HashMap;
 
 use crate::abi::Role;
 use crate::analysis::graph::{Certainty, Graph, Rule};
-use crate::analysis::scene::{Node, Part, Scene, Subject};
+use crate::analysis::scene::{Node, Part, ProcessView, Scene};
 use crate::evidence::{Blocker, Lock, LockKind, Owner, Thread};
 
-/// Processes by some id. The processes of several hosts may share one, which then names none.
-#[derive(Default)]
-struct Index(HashMap<(u32, Option<u32>), Option<usize>>);
+/// A host, a process id there, and for a child perhaps its own id.
+type Key<'a> = (&'a str, u32, Option<u32>);
 
-impl Index {
-    fn add(&mut self, key: (u32, Option<u32>), subject: &Subject) {
-        self.0.entry(key).and_modify(|it| *it = None).or_insert(Some(subject.index));
+/// Processes by some key. One that several share names none.
+#[derive(Default)]
+struct Index<'a>(HashMap<Key<'a>, Option<&'a ProcessView<'a>>>);
+
+impl<'a> Index<'a> {
+    fn add(&mut self, key: Key<'a>, view: &'a ProcessView<'a>) {
+        self.0.entry(key).and_modify(|known| *known = None).or_insert(Some(view));
     }
 
-    fn get<'a>(&self, scene: &'a Scene, key: (u32, Option<u32>)) -> Option<&'a Subject<'a>> {
-        Some(&scene.processes[(*self.0.get(&key)?)?])
+    fn get(&self, key: Key<'a>) -> Option<&'a ProcessView<'a>> {
+        *self.0.get(&key)?
     }
 }
 
 pub fn draw(scene: &Scene, graph: &mut Graph) {
     let (mut processes, mut children) = (Index::default(), Index::default());
-    for subject in &scene.processes {
-        let state = subject.state;
-        processes.add((state.pid, None), subject);
+    for view in &scene.processes {
+        let state = view.state;
+        processes.add((&state.host, state.pid, None), view);
         for child in [None, Some(state.pid)] {
-            state.parent.into_iter().for_each(|parent| children.add((parent, child), subject));
+            state
+                .parent
+                .into_iter()
+                .for_each(|parent| children.add((&state.host, parent, child), view));
         }
     }
     // A callback that has yet to run may do it too.
-    let can_unlock = |subject: &Subject| {
-        subject.state.threads.iter().any(|thread| is_free(subject, thread))
-            || (subject.ops().any(|(_, op)| op.call.role() == Role::Callback)
-                && subject.state.threads.iter().all(|thread| thread.callback.is_none()))
+    let can_unlock = |view: &ProcessView| {
+        view.state.threads.iter().any(|thread| is_free(view, thread))
+            || (view.ops().any(|(_, op)| op.call.role() == Role::Callback)
+                && view.state.threads.iter().all(|thread| thread.callback.is_none()))
     };
     let any_can_unlock = scene.processes.iter().any(can_unlock);
-    for subject in &scene.processes {
-        let (pid, threads) = (subject.state.pid, &subject.state.threads);
-        let own_can_unlock = can_unlock(subject);
+    for view in &scene.processes {
+        let (host, pid, threads) = (view.state.host.as_str(), view.state.pid, &view.state.threads);
+        let own_can_unlock = can_unlock(view);
         let may_be_unlocked =
             |lock: Lock| if lock.is_shared { any_can_unlock } else { own_can_unlock };
         for thread in threads.iter().filter(|thread| !thread.has_moved()) {
-            let waiter = subject.thread_node(thread.tid);
+            let waiter = view.thread_node(thread.tid);
             match thread.blocker {
                 Some(Blocker::Join(tid)) => {
-                    graph.add(waiter, subject.thread_node(tid), Rule::Join, Certainty::Observed)
+                    graph.add(waiter, view.thread_node(tid), Rule::Join, Certainty::Observed)
                 }
                 Some(Blocker::Child(child)) => {
                     // A process nearly always lasts as long as its first thread does.
-                    if let Some(child) = children.get(scene, (pid, child)) {
+                    if let Some(child) = children.get((host, pid, child)) {
                         let main = child.thread_node(child.state.pid);
                         graph.add(waiter, main, Rule::Child, Certainty::Inferred);
                     }
@@ -62,16 +68,16 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
                 {
                     let owner = match lock.owner {
                         Owner::Thread { pid: own, tid } if own == pid => {
-                            Some(subject.thread_node(tid))
+                            Some(view.thread_node(tid))
                         }
-                        Owner::Thread { pid, tid } => match processes.get(scene, (pid, None)) {
+                        Owner::Thread { pid, tid } => match processes.get((host, pid, None)) {
                             Some(other) => Some(other.thread_node(tid)),
                             None => continue,
                         },
                         Owner::Gone(_) | Owner::BeforeFork(_) => None,
                         Owner::Readers => continue,
                     };
-                    draw_lock(subject, thread, lock, owner, graph);
+                    draw_lock(view, thread, lock, owner, graph);
                 }
                 _ => {}
             }
@@ -80,7 +86,7 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
 }
 
 fn draw_lock(
-    subject: &Subject,
+    view: &ProcessView,
     thread: &Thread,
     lock: Lock,
     owner: Option<Node>,
@@ -92,8 +98,8 @@ fn draw_lock(
         }
         _ => (Part::Lock(lock.address), Rule::Lock),
     };
-    let node = subject.node(part);
-    graph.add(subject.thread_node(thread.tid), node, rule, Certainty::Observed);
+    let node = view.node(part);
+    graph.add(view.thread_node(thread.tid), node, rule, Certainty::Observed);
     owner.into_iter().for_each(|owner| graph.add(node, owner, Rule::Holder, Certainty::Observed));
 }
 
@@ -110,8 +116,8 @@ fn may_be_handed_over(pid: u32, waiter: &Thread, lock: Lock) -> bool {
 }
 
 /// Whether a thread runs the program's own code, and needs no other thread in order to go on.
-pub fn is_free(subject: &Subject, thread: &Thread) -> bool {
-    let place = subject.state.stacks.location(thread.stack);
+pub fn is_free(view: &ProcessView, thread: &Thread) -> bool {
+    let place = view.state.stacks.location(thread.stack);
     let sleeps = thread.blocker.is_some_and(|it| !matches!(it, Blocker::Gil | Blocker::Child(_)));
     let may_be_own = place.map_or(thread.stack_gap.is_some(), |it| it.is_users());
     may_be_own && (!sleeps || thread.has_moved())

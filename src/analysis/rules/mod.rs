@@ -14,10 +14,10 @@ pub mod nccl;
 mod stream_order;
 
 use super::graph::Graph;
-use super::scene::{Scene, Subject};
+use super::scene::{ProcessView, Scene};
 
 /// The rules about one process.
-const RULES: &[fn(&Subject, &mut Graph)] = &[
+const RULES: &[fn(&ProcessView, &mut Graph)] = &[
     stream_order::draw,
     events::draw,
     legacy_stream::draw,
@@ -34,15 +34,15 @@ const RULES: &[fn(&Subject, &mut Graph)] = &[
 /// Only the waits of threads for each other.
 pub fn draw_host(scene: &Scene) -> Graph {
     let mut graph = Graph::default();
-    scene.processes.iter().for_each(|subject| gil::draw(subject, &mut graph));
+    scene.processes.iter().for_each(|view| gil::draw(view, &mut graph));
     locks::draw(scene, &mut graph);
     graph
 }
 
 pub fn draw(scene: &Scene) -> Graph {
     let mut graph = Graph::default();
-    for subject in &scene.processes {
-        RULES.iter().for_each(|rule| rule(subject, &mut graph));
+    for view in &scene.processes {
+        RULES.iter().for_each(|rule| rule(view, &mut graph));
     }
     locks::draw(scene, &mut graph);
     nccl::draw(scene, &mut graph);

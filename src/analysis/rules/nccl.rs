@@ -8,7 +8,7 @@ use crate::abi::rank::is_nccl_kernel;
 use crate::analysis::graph::{Certainty, Graph, Rule};
 use crate::analysis::places;
 use crate::analysis::ranks::meetings::Meeting;
-use crate::analysis::scene::{Node, Part, Scene, Subject};
+use crate::analysis::scene::{Node, Part, ProcessView, Scene};
 use crate::evidence::{Entry, Frame, Op, OpId, Thread};
 
 /// One rank that holds a meeting up explains it. More would only make a large job slow to search.
@@ -24,11 +24,11 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
         let node = Node { process: meeting.waiters[0].0, part: Part::Meeting(index) };
         let before = edges.len();
         for &(process, rank) in meeting.missing.iter().take(MOST_FOLLOWED) {
-            let subject = &scene.processes[process];
-            let missing = subject.node(Part::Rank);
+            let view = &scene.processes[process];
+            let missing = view.node(Part::Rank);
             edges.push((node, missing, Rule::Missing));
-            let thread = entering_thread(scene, subject, meeting, rank);
-            edges.extend(thread.map(|it| (missing, subject.thread_node(it.tid), Rule::Occupied)));
+            let thread = entering_thread(scene, view, meeting, rank);
+            edges.extend(thread.map(|it| (missing, view.thread_node(it.tid), Rule::Occupied)));
         }
         if meeting.missing.is_empty() {
             // A rank that needs no other does not hold up those that need it any the less.
@@ -46,13 +46,13 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
         for &(process, entry) in
             meeting.waiters.iter().filter(|_| edges.len() > before).collect::<Vec<_>>()
         {
-            let subject = &scene.processes[process];
+            let view = &scene.processes[process];
             let op = entry
                 .op
-                .filter(|&op| needs_peers(entry) || is_held(subject, op, &exchanges[&process]));
+                .filter(|&op| needs_peers(entry) || is_held(view, op, &exchanges[&process]));
             let thread = entry.tid.filter(|_| !meeting.missing.is_empty());
             let waiters = op.map(Part::Op).into_iter().chain(thread.map(Part::Thread));
-            edges.extend(waiters.map(|part| (subject.node(part), node, Rule::Collective)));
+            edges.extend(waiters.map(|part| (view.node(part), node, Rule::Collective)));
         }
     }
     // They are not `Observed`, since a launch that has begun says nothing of the other ranks.
@@ -70,8 +70,8 @@ pub fn is_transfer(op: &Op) -> bool {
 }
 
 /// Whether an operation's stream is stuck, with nothing else in it that could be the reason.
-fn is_held(subject: &Subject, id: OpId, exchanges: &BTreeSet<OpId>) -> bool {
-    let Some(stream) = subject.state.work.stream(id.stream) else { return false };
+fn is_held(view: &ProcessView, id: OpId, exchanges: &BTreeSet<OpId>) -> bool {
+    let Some(stream) = view.state.work.stream(id.stream) else { return false };
     let mut window =
         stream.ops.iter().filter(|op| op.call.can_stall_stream() && !stream.is_behind_mark(op));
     let is_rival = |op: &Op| {
@@ -83,9 +83,9 @@ fn is_held(subject: &Subject, id: OpId, exchanges: &BTreeSet<OpId>) -> bool {
 }
 
 /// The operation of an entry, unless it is known to have started, and whether it is known not to have.
-fn not_started(subject: &Subject, entry: &Entry) -> Option<(Node, bool)> {
-    let node = subject.node(Part::Op(entry.op?));
-    let stream = subject.state.work.stream(entry.op?.stream)?;
+fn not_started(view: &ProcessView, entry: &Entry) -> Option<(Node, bool)> {
+    let node = view.node(Part::Op(entry.op?));
+    let stream = view.state.work.stream(entry.op?.stream)?;
     let op = stream.ops.iter().find(|op| Some(stream.id_of(op)) == entry.op)?;
     stream
         .reached_mark
@@ -96,13 +96,13 @@ fn not_started(subject: &Subject, entry: &Entry) -> Option<(Node, bool)> {
 /// The thread that is likeliest to be the one that should enter a meeting.
 fn entering_thread<'a>(
     scene: &Scene,
-    subject: &Subject<'a>,
+    view: &ProcessView<'a>,
     meeting: &Meeting,
     rank: u32,
 ) -> Option<&'a Thread> {
     let member = scene.meetings.members[&meeting.communicator].get(&rank);
-    let last = member.and_then(|it| subject.thread(it.communicator.tid));
-    let is_own = |thread: &&Thread| subject.state.stacks.frames(thread.stack).any(Frame::is_users);
+    let last = member.and_then(|it| view.thread(it.communicator.tid));
+    let is_own = |thread: &&Thread| view.state.stacks.frames(thread.stack).any(Frame::is_users);
     let is_in_call = |thread: &&Thread| thread.call.is_some() && !thread.is_polling;
-    last.filter(|it| is_own(it) || is_in_call(it)).or_else(|| places::chief_thread(subject.state))
+    last.filter(|it| is_own(it) || is_in_call(it)).or_else(|| places::chief_thread(view.state))
 }

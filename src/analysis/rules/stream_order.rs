@@ -2,20 +2,20 @@
 
 use crate::abi::Call;
 use crate::analysis::graph::{Certainty, Graph, Rule};
-use crate::analysis::scene::Subject;
+use crate::analysis::scene::ProcessView;
 
-pub fn draw(subject: &Subject, graph: &mut Graph) {
-    for stream in subject.streams() {
+pub fn draw(view: &ProcessView, graph: &mut Graph) {
+    for stream in view.streams() {
         for pair in stream.ops.windows(2) {
-            let [earlier, later] = [0, 1].map(|index| subject.op_node(stream, &pair[index]));
+            let [earlier, later] = [0, 1].map(|index| view.op_node(stream, &pair[index]));
             graph.add(later, earlier, Rule::StreamOrder, Certainty::Observed);
         }
     }
-    for call in &subject.calls {
+    for call in &view.calls {
         let waits = matches!(call.call, Call::StreamSynchronize | Call::StreamQuery)
-            || subject.awaits_own_work(call);
-        if let Some(last) = call.op.filter(|_| waits).and_then(|op| subject.unfinished(op)) {
-            graph.add(subject.thread_node(call.tid), last, Rule::Stream, Certainty::Observed);
+            || view.awaits_own_work(call);
+        if let Some(last) = call.op.filter(|_| waits).and_then(|op| view.unfinished(op)) {
+            graph.add(view.thread_node(call.tid), last, Rule::Stream, Certainty::Observed);
         }
     }
 }

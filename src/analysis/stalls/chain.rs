@@ -14,7 +14,7 @@ pub fn links(
     stall: Option<&Stall>,
     root: Option<&Root>,
 ) -> Vec<Link> {
-    let (start, path) = (trace.path[0].0, &trace.path);
+    let start = trace.path[0].0;
     let text = match scene.thread(start) {
         Some(_) => format!("{} {}", who(scene, start, None), doing(scene, start)),
         None => {
@@ -22,7 +22,16 @@ pub fn links(
             format!("the program is idle, and its callback queued{} has not run", at(site))
         }
     };
-    let mut links = vec![link(scene, start, text, None)];
+    follow(scene, trace, link(scene, start, text, None), root, "is")
+}
+
+/// The same for a call that has since returned.
+pub fn past_links(scene: &Scene, trace: &Trace, first: Link, root: &Root) -> Vec<Link> {
+    follow(scene, trace, first, Some(root), "was")
+}
+
+fn follow(scene: &Scene, trace: &Trace, first: Link, root: Option<&Root>, is: &str) -> Vec<Link> {
+    let (path, mut links) = (&trace.path, vec![first]);
     for (index, pair) in path.windows(2).enumerate() {
         let [(from, _), (to, Some(edge))] = *pair else { continue };
         let closes_cycle = path[..=index].iter().any(|step| step.0 == to);
@@ -35,23 +44,15 @@ pub fn links(
     if let Some(root) = root.filter(|root| root.what.is_on_device()) {
         let subject = roots::subject(root);
         let lead = if links.len() == 1 {
-            "behind"
+            "behind".into()
         } else if root.what.runs() {
-            "which is running"
+            format!("which {is} running")
         } else {
-            "which is held by"
+            format!("which {is} held by")
         };
-        let (name, location) = (root.name.clone(), root.location.clone());
+
         let text = format!("{lead} {}", subject.strip_prefix("kernel ").unwrap_or(&subject));
-        links.push(Link {
-            what: root.what,
-            name,
-            location,
-            pid: root.pid,
-            rank: root.rank,
-            text,
-            inferred: !root.exact,
-        });
+        links.push(Link::to(root, text));
     }
     links
 }

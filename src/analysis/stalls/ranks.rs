@@ -1,35 +1,39 @@
 //! A wait that leads into NCCL: which rank is to blame, if any is.
 
+use super::group::Group;
 use super::verdict::{self, Verdict};
-use super::{Group, RAISE_TIMEOUT, State};
-use crate::abi::{Call, Role};
+use crate::abi::Role;
+use crate::analysis::diagnosis::{Diagnosis, State};
 use crate::analysis::graph::{self, Rule};
-use crate::analysis::places;
+use crate::analysis::problem::{self, MissingRank, Problem};
+use crate::analysis::ranks::Rank;
 use crate::analysis::ranks::meetings::Meeting;
-use crate::analysis::ranks::{Rank, mismatch, words};
-use crate::analysis::roots;
 use crate::analysis::rules::nccl::is_transfer;
 use crate::analysis::scene::{Node, Scene};
+use crate::analysis::words::nccl as words;
+use crate::analysis::{places, roots};
 use crate::evidence::{Ending, Entry, Frame, Lane, ProcessState};
-use crate::report::model::{Cause, Finding, Kind, Root, Severity, What};
-use crate::units;
+use crate::report::model::{Cause, Kind, Root, Severity, What};
 
 /// None if NCCL has no part in the wait, or only passes on a cause in one rank's own work.
 pub(super) fn of(group: &Group) -> Option<Verdict> {
-    let (scene, trace) = (group.scene, &group.lead().0.trace);
+    let (scene, trace) = (group.scene, &group.lead().trace);
     let passed: Vec<_> = trace.path.iter().filter_map(|step| scene.meeting(step.0)).collect();
     let last = match &trace.cause {
         graph::Cause::Candidates(nodes) => held_in(scene, nodes),
         graph::Cause::Cycle(_) => Vec::new(),
     };
-    let Verdict { finding, site, state } = (passed.iter().chain(&last))
+    let stuck = |diagnosis| (diagnosis, State::Stuck);
+    let (diagnosis, state) = (passed.iter().chain(&last))
         .find_map(|meeting| mismatched(scene, meeting))
         .or_else(|| opposite_orders(group))
+        .map(stuck)
         .or_else(|| missing(group))
-        .or_else(|| entered(group, &last))
-        .or_else(|| blocked_in_nccl(group))?;
-    let call = finding.call.clone().unwrap_or(group.lead().1.wait.span.call.to_string());
-    Some(Verdict { finding: finding.call(call), site, state })
+        .or_else(|| entered(group, &last).or_else(|| blocked_in_nccl(group)).map(stuck))?;
+    Some((
+        Diagnosis { call: diagnosis.call.or(Some(group.stall.wait.span.call)), ..diagnosis },
+        state,
+    ))
 }
 
 /// The meetings that the candidates are in, if all of them are in one.
@@ -46,10 +50,6 @@ fn number(scene: &Scene, process: usize, meeting: &Meeting) -> u32 {
     let state = scene.processes[process].state;
     let own = || state.nccl.communicators.iter().find(|it| it.id == meeting.communicator);
     state.rank.or_else(|| Some(own()?.rank)).unwrap_or(0)
-}
-
-fn waiters(scene: &Scene, meeting: &Meeting) -> String {
-    words::ranks(meeting.waiters.iter().map(|it| number(scene, it.0, meeting)))
 }
 
 /// Where its first waiter called it.
@@ -77,17 +77,21 @@ pub fn root(scene: &Scene, meeting: &Meeting) -> Root {
     }
 }
 
-fn with_meeting(finding: Finding, scene: &Scene, meeting: &Meeting) -> Finding {
-    let numbered = words::numbered(meeting.lane, meeting.position, meeting.size);
-    let wait = words::verb(meeting.waiters.len(), "waits", "wait");
-    finding
-        .detail(format!("It is {numbered}, and {} {wait} in it.", waiters(scene, meeting)))
-        .evidence("communicator", meeting.communicator)
-        .evidence("position", meeting.position)
+fn describe(scene: &Scene, meeting: &Meeting) -> problem::Meeting {
+    let Meeting { communicator, lane, position, size, ref waiters, .. } = *meeting;
+    problem::Meeting {
+        communicator,
+        lane,
+        position,
+        size,
+        call: waiters[0].1.terms.call,
+        location: site_of(scene, meeting).cloned(),
+        waiters: waiters.iter().map(|&(process, _)| number(scene, process, meeting)).collect(),
+    }
 }
 
 /// A disagreement in a collective that has not finished.
-fn mismatched(scene: &Scene, meeting: &Meeting) -> Option<Verdict> {
+fn mismatched(scene: &Scene, meeting: &Meeting) -> Option<Diagnosis> {
     let found = scene
         .mismatch(meeting.communicator)
         .filter(|it| it.has_terms() && meeting.lane == Lane::Collective)?;
@@ -97,19 +101,17 @@ fn mismatched(scene: &Scene, meeting: &Meeting) -> Option<Verdict> {
     };
     (found.position <= meeting.position && scene.meetings.all.iter().any(is_unfinished)).then(
         || {
-            let finding = mismatch::Mismatch::finding(found, |index| {
+            found.diagnose(|index| {
                 let ProcessState { pid, rank, stacks, .. } = scene.processes[index].state;
                 Rank { pid: *pid, rank: *rank, stacks }
-            });
-            let root = finding.root.as_ref().and_then(|root| root.members.get(1)?.location.clone());
-            Verdict { finding, site: root, state: State::Stuck }
+            })
         },
     )
 }
 
 /// A cycle that runs through several meetings.
-fn opposite_orders<'a>(group: &Group<'a>) -> Option<Verdict> {
-    let (scene, trace) = (group.scene, &group.lead().0.trace);
+fn opposite_orders<'a>(group: &Group<'a>) -> Option<Diagnosis> {
+    let (scene, trace) = (group.scene, &group.lead().trace);
     let entry =
         trace.path.iter().position(|step| Some(step.0) == trace.path.last().map(|it| it.0))?;
     let mut meetings: Vec<_> =
@@ -142,125 +144,79 @@ fn opposite_orders<'a>(group: &Group<'a>) -> Option<Verdict> {
             }
         })
         .collect();
-    let who = |(meeting, waiters): &(&Meeting, Vec<(usize, _)>)| {
-        words::ranks(waiters.iter().map(|it| number(scene, it.0, meeting)))
-    };
-    let (last, odd) = (&sides[sides.len() - 1], &members[sides.len() - 1]);
-    let has_minority = sides[sides.len() - 2].1.len() > last.1.len();
+    let sides: Vec<Vec<_>> = (sides.iter())
+        .map(|(meeting, waiters)| {
+            waiters.iter().map(|&(process, _)| number(scene, process, meeting)).collect()
+        })
+        .collect();
+    let (odd, has_minority) =
+        (&members[sides.len() - 1], sides[sides.len() - 2].len() > sides[sides.len() - 1].len());
     meetings.dedup_by_key(|meeting| meeting.communicator);
-    let what = if meetings.len() > 1 { "two communicators" } else { "their transfers" };
-    let (message, root) = if has_minority {
-        let uses = words::verb(last.1.len(), "uses", "use");
-        (
-            format!(
-                "{} {uses} {what} in the opposite order to the other ranks{}",
-                who(last),
-                places::at(odd.location.as_ref())
-            ),
-            odd.clone(),
-        )
-    } else {
-        let candidates = members.iter().map(|it| Root { exact: false, ..it.clone() }).collect();
-        (
-            format!("the ranks use {what} in orders that make each wait for the next"),
-            Root { exact: false, candidates, ..Root::new(What::Rank, odd.pid, None) },
-        )
-    };
-    let side = |(side, root): (_, &Root)| {
-        let place = root.location.iter().map(|it| format!(" at {}", it.short_with_function()));
-        format!(
-            "On {}, the first is the {}{}.",
-            who(side),
-            root.name.as_deref().unwrap_or_default(),
-            String::from_iter(place)
-        )
-    };
-    let finding = Finding::error(Kind::CollectiveMismatch, message)
-        .detail(Vec::from_iter(sides.iter().zip(&members).take(4).map(side)).join(" "))
-        .remedy("Make these calls in the same order on every rank, or put them in one group (ncclGroupStart, or batch_isend_irecv in PyTorch).")
-        .cause(Cause::OppositeOrders);
-    let site = odd.location.clone();
-    Some(Verdict { finding: finding.root(Root { members, ..root }), site, state: State::Stuck })
+    let root = if has_minority { odd.clone() } else { roots::one_of_ranks(&members) };
+    let problem =
+        Problem::OppositeOrders { sides, has_minority, spans_communicators: meetings.len() > 1 };
+    Some(
+        Diagnosis::error(Kind::CollectiveMismatch, problem)
+            .cause(Cause::OppositeOrders)
+            .root(Root { members, ..root }),
+    )
 }
 
 /// The last rank on the path is the one that waits for no other.
 fn missing(group: &Group) -> Option<Verdict> {
-    let (scene, trace) = (group.scene, &group.lead().0.trace);
+    let (scene, trace) = (group.scene, &group.lead().trace);
     let index =
         trace.path.iter().rposition(|step| step.1.is_some_and(|it| it.rule == Rule::Missing))?;
     let (meeting, node) = (scene.meeting(trace.path[index - 1].0)?, trace.path[index].0);
     let (state, rank) = (scene.state(node), number(scene, node.process, meeting));
     let thread = trace.path.get(index + 1).and_then(|step| scene.thread(step.0));
     let site = thread.and_then(|thread| state.stacks.location(thread.stack)).cloned();
-    let has_ended = thread.is_none() && state.ending != Ending::Running && state.nccl.ended_first;
-    let doing = match thread.and_then(|thread| places::place(state, thread)) {
-        _ if has_ended => format!("it {}", words::fate(state.ending)),
-        Some(place) if state.is_stopped => format!("it is stopped {place}"),
-        Some(place) => format!("it is {place}"),
-        None => "its stack was not saved".into(),
-    };
-    let lack = match meeting.waiters[0].1.terms.call {
-        Call::NcclSend => "has no receive for",
-        Call::NcclRecv => "has no send for",
-        _ => "has not entered",
-    };
-    let message = format!("rank {rank} {lack} {}: {doing}", name(scene, meeting));
-    let mut finding = with_meeting(Finding::warning(Kind::RankMissing, message), scene, meeting);
-    let others = meeting
-        .missing
-        .iter()
-        .filter(|it| it.0 != node.process)
-        .map(|it| scene.processes[it.0].state);
-    let others = places::among(others);
-    if !others.is_empty() {
-        finding = finding
-            .detail(format!("Others have not entered it either: {}.", places::sentence(&others)));
-    }
-    let is_worker = |it: &&ProcessState| it.parent == Some(state.pid) && it.rank == state.rank;
-    let workers = places::among(scene.processes.iter().map(|it| it.state).filter(is_worker));
-    let workers = workers.iter().filter(|it| it.location().is_some_and(Frame::is_users));
-    for workers in workers.take(2) {
-        finding = finding.detail(format!(
-            "It has {} {}.",
-            units::counted(workers.members.len() as u64, "worker"),
-            workers.doing
-        ));
-    }
+    // A rank that came after all, and ended later, was only late.
+    let has_come = thread.is_some() && group.stall.has_ended;
+    let ending = Some(state.ending)
+        .filter(|&ending| ending != Ending::Running && state.nccl.ended_first && !has_come);
+    let place = thread.and_then(|thread| places::place(state, thread));
+    let place =
+        place.map(|place| if state.is_stopped { format!("stopped {place}") } else { place });
 
-    // What the rank itself waits for.
-    let inner = (trace.path.len() > index + 2).then(|| verdict::of_process(group));
-    let is_proven = has_ended || inner.as_ref().is_some_and(|it| it.finding.kind == Kind::Deadlock);
-    let (mut members, mut outcome) = (Vec::new(), State::Stuck);
-    finding = match inner {
-        Some(Verdict { finding: inner, state, .. }) => {
-            outcome = state;
-            members.extend(inner.root.map(|root| *root));
-            finding.detail(format!("On rank {rank}, {}.", inner.message)).remedy(inner.remedy)
-        }
-        None if has_ended => finding.remedy("Look at that rank's own output for why it ended."),
-        None => finding.remedy(format!(
-            "Look at why that rank is late, or takes another path. {RAISE_TIMEOUT}"
-        )),
-    };
-    if is_proven {
-        finding.severity = Severity::Error;
-    }
+    let others = meeting.missing.iter().filter(|&&(process, _)| process != node.process);
+    let others = places::among(others.map(|&(process, _)| scene.processes[process].state));
+    let is_worker = |other: &&ProcessState| other.is_child_of(state) && other.rank == state.rank;
+    let workers = places::among(scene.processes.iter().map(|view| view.state).filter(is_worker));
+    let workers = workers.into_iter().filter(|group| group.location().is_some_and(Frame::is_users));
+    let (own_wait, outlook) =
+        (trace.path.len() > index + 2).then(|| verdict::of_process(group)).unzip();
+
+    let is_proven =
+        ending.is_some() || own_wait.as_ref().is_some_and(|own| own.kind == Kind::Deadlock);
     let root = Root {
-        name: doing.strip_prefix("it ").map(str::to_owned),
-        location: site.clone(),
+        name: Some(words::whereabouts(ending, place.as_deref())),
+        location: site,
         tid: thread.map(|thread| thread.tid),
         count: meeting.missing.len() as u64,
-        members,
+        members: own_wait.iter().filter_map(|own| own.root.clone()).collect(),
         ..Root::new(What::Rank, state.pid, Some(rank))
     };
-    let finding = finding.cause(if has_ended { Cause::RankEnded } else { Cause::RankLate });
-    let site = site.or(site_of(scene, meeting).cloned());
-    Some(Verdict { finding: finding.root(root), site, state: outcome })
+    let problem = Problem::MissingRank(Box::new(MissingRank {
+        meeting: describe(scene, meeting),
+        ending,
+        place,
+        others: (!others.is_empty()).then(|| places::sentence(&others)),
+        workers: workers.take(2).map(|group| (group.members.len() as u64, group.doing)).collect(),
+        own_wait,
+    }));
+    let diagnosis = Diagnosis::new(
+        if is_proven { Severity::Error } else { Severity::Warning },
+        Kind::RankMissing,
+        problem,
+    );
+    let cause = if ending.is_some() { Cause::RankEnded } else { Cause::RankLate };
+    Some((diagnosis.cause(cause).root(root), outlook.unwrap_or(State::Stuck)))
 }
 
 /// No rank that is known of is missing.
-fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Verdict> {
-    let (scene, (lead, stall)) = (group.scene, group.lead());
+fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Diagnosis> {
+    let (scene, lead) = (group.scene, group.lead());
     let graph::Cause::Candidates(nodes) = &lead.trace.cause else { return None };
     // A graph has other kernels too, and a queue of transfers may be moving.
     let is_stuck = |&node: &Node| {
@@ -273,51 +229,30 @@ fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Verdict> {
     if !nodes.iter().all(is_stuck) || meetings.iter().any(|it| !it.missing.is_empty()) {
         return None;
     }
-    let (name, time) = (name(scene, meeting), units::duration(stall.wait.span.time));
-    let new = |message| with_meeting(Finding::warning(Kind::LongWait, message), scene, meeting);
-    let finding = if has_gap(&&meeting) {
-        let stale = meeting.stale.iter().map(|&process| number(scene, process, meeting));
-        let gaps = [
-            (!meeting.unseen.is_empty()).then(|| {
-                format!(
-                    "There is no evidence here of its {}.",
-                    words::ranks(meeting.unseen.iter().copied())
-                )
-            }),
-            (!meeting.stale.is_empty()).then(|| {
-                format!(
-                    "The evidence of {} is stale: it lacks a collective that others have finished.",
-                    words::ranks(stale)
-                )
-            }),
-        ];
-        (gaps.into_iter().flatten().fold(
-            new(format!("{name} has waited for {time} for ranks that cannot be seen")),
-            Finding::detail,
-        ))
-        .remedy(
-            "Save a report on every host with -o, and give them all to `gpu-streamdiag explain`.",
+    let (problem, cause) = if has_gap(&&meeting) {
+        let stale = meeting.stale.iter().map(|&process| number(scene, process, meeting)).collect();
+        (
+            Problem::UnseenRanks {
+                meeting: describe(scene, meeting),
+                unseen: meeting.unseen.clone(),
+                stale,
+            },
+            Cause::UnseenRanks,
         )
-        .cause(Cause::UnseenRanks)
     } else {
-        new(format!("all ranks have entered {name}, and it has not finished in {time}"))
-            .detail("No rank is to blame.")
-            .remedy("Suspect the network or a GPU. Run with NCCL_DEBUG=WARN, look for Xid messages and link errors in dmesg, and run `gpu-streamdiag check` on each host.")
-            .cause(Cause::AllEntered)
+        (Problem::AllEntered(describe(scene, meeting)), Cause::AllEntered)
     };
     let root = Root { exact: meetings.len() == 1 && !has_gap(&&meeting), ..root(scene, meeting) };
-    Some(Verdict { site: root.location.clone(), finding: finding.root(root), state: State::Stuck })
+    Some(Diagnosis::warning(Kind::LongWait, problem).cause(cause).root(root))
 }
 
 /// A call of NCCL that is in no meeting.
-fn blocked_in_nccl(group: &Group) -> Option<Verdict> {
-    let (scene, (lead, stall)) = (group.scene, group.lead());
+fn blocked_in_nccl(group: &Group) -> Option<Diagnosis> {
+    let (scene, lead) = (group.scene, group.lead());
     let graph::Cause::Candidates(nodes) = &lead.trace.cause else { return None };
     let span = scene.thread(nodes[0])?.call.as_ref().filter(|it| it.call.role() == Role::Nccl)?;
     let (root, nccl) = (roots::of_node(scene, nodes[0]), &scene.state(nodes[0]).nccl);
-    let (call, time) = (span.call, units::duration(stall.wait.span.time));
-    let message =
-        format!("{call} has been blocked for {time}{}", places::at(root.location.as_ref()));
+
     let closed = nccl.communicators.iter().rfind(|it| it.is_closed && it.handle == span.object);
     let members = closed
         .and_then(|it| scene.meetings.members.get(&it.id))
@@ -325,22 +260,12 @@ fn blocked_in_nccl(group: &Group) -> Option<Verdict> {
         .flat_map(|it| it.values());
     let open = members.filter(|it| !it.communicator.is_closed);
     let open: Vec<_> = open.map(|it| scene.processes[it.process].state).collect();
-    let finding = match closed {
-        Some(it) if it.is_in_graph => Finding::error(Kind::Hang, message)
-            .detail("A graph that captured one of this communicator's collectives still exists, and NCCL waits for its end.")
-            .remedy("Destroy the graph first. In PyTorch, delete the CUDAGraph before destroy_process_group.")
-            .cause(Cause::LiveGraph),
-        Some(_) if !open.is_empty() => Finding::warning(Kind::LongWait, message)
-            .detail(format!("Not every rank has begun to end the communicator: {}.", places::sentence(&places::among(open.into_iter()))))
-            .remedy("End the communicators on every rank, and in the same order.")
-            .cause(Cause::NcclCall),
-        _ => Finding::warning(Kind::LongWait, message)
-            .remedy("Run with NCCL_DEBUG=INFO to see what NCCL waits for.")
-            .cause(Cause::NcclCall),
+    let diagnosis = if closed.is_some_and(|communicator| communicator.is_in_graph) {
+        Diagnosis::error(Kind::Hang, Problem::LiveGraph).cause(Cause::LiveGraph)
+    } else {
+        let laggards =
+            (!open.is_empty()).then(|| places::sentence(&places::among(open.into_iter())));
+        Diagnosis::warning(Kind::LongWait, Problem::NcclCall { laggards }).cause(Cause::NcclCall)
     };
-    Some(Verdict {
-        site: root.location.clone(),
-        finding: finding.call(call).root(root),
-        state: State::Stuck,
-    })
+    Some(diagnosis.call(span.call).root(root))
 }

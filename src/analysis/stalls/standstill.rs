@@ -2,48 +2,54 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::{Explained, State};
-use crate::analysis::draft::Draft;
+use crate::analysis::diagnosis::{Diagnosis, Source, State, Waiting};
 use crate::analysis::graph::{self, Search};
 use crate::analysis::places::{self, Group};
+use crate::analysis::problem::{self, Problem, ProcessGroup};
 use crate::analysis::scene::Scene;
 use crate::analysis::{roots, rules, threads};
 use crate::evidence::{Limits, Snapshot, Standstill, Stream, Times};
-use crate::report::model::{Cause, Finding, Kind, Root, Severity, What};
-use crate::units;
+use crate::report::model::{Cause, Kind, Root, Severity, What};
 
-/// `message` says what was noticed. None if no process is left.
-pub fn finding(snapshot: &Snapshot, message: String, time: Duration) -> Option<Draft> {
+/// None if no process is left.
+pub fn of_places(
+    snapshot: &Snapshot,
+    wait: Waiting,
+    timeout: Option<Duration>,
+    unfinished: Option<Root>,
+) -> Option<Diagnosis> {
     let groups = places::groups(snapshot);
     let chief = places::chief(&groups);
-    let (first, sentence) = (chief.first()?.members[0], places::sentence(&groups));
-    let describe = |group: &&Group| {
-        let place = group.location().map(|it| it.key().to_string());
-        json!({"who": group.who(), "count": group.members.len(), "busy": group.is_busy, "place": place, "text": group.text()})
-    };
+    let first = chief.first()?.members[0];
     let candidates: Vec<_> = chief.iter().map(|group| root(group)).collect();
     let root = match &candidates[..] {
         [only] => only.clone(),
         _ => Root { exact: false, candidates, ..Root::new(What::Thread, first.pid, first.rank) },
     };
-    let mut finding = Finding::warning(Kind::Standstill, message)
-        .detail(format!("At the last look, {sentence}."))
-        .root(root)
-        .evidence("groups", Vec::from_iter(chief.iter().map(describe)))
-        .evidence("blocked_ms", units::to_millis(time));
-
+    let problem = Problem::Standstill(Box::new(problem::Standstill {
+        groups: chief
+            .iter()
+            .map(|group| ProcessGroup { who: group.who(), text: group.text() })
+            .collect(),
+        places: places::sentence(&groups),
+        unfinished,
+        timeout,
+    }));
     // One process stands for each group. Python's locks have no owner, so every line may matter.
-    let leads = chief.iter().filter_map(|it| Some(threads::of(it.members[0], it.thread?)));
+    let leads = chief.iter().filter_map(|group| Some(threads::of(group.members[0], group.thread?)));
     let others = chief.iter().flat_map(|group| {
         threads::all(group.members[0])
-            .filter(|it| group.thread.is_none_or(|lead| lead.tid != it.tid))
+            .filter(|thread| group.thread.is_none_or(|lead| lead.tid != thread.tid))
     });
-    finding.threads = threads::fold(leads.chain(others).collect());
-    let mut draft = Draft::new(finding, first.pid, None, Times::once(time));
-    draft.pids.extend(chief.iter().map(|group| group.members[0].pid));
-    Some(draft)
+    let severity = if wait.state == State::Stuck { Severity::Error } else { Severity::Warning };
+    let kind = if wait.state == State::Harmless { Kind::Standstill } else { Kind::Hang };
+    Some(Diagnosis {
+        threads: threads::fold(leads.chain(others).collect()),
+        processes: chief.iter().map(|group| group.members[0].id()).collect(),
+        times: Times::once(wait.time),
+        wait: Some(wait),
+        ..Diagnosis::new(severity, kind, problem).cause(Cause::Idle).root(root)
+    })
 }
 
 fn root(group: &Group) -> Root {
@@ -54,61 +60,48 @@ fn root(group: &Group) -> Root {
         tid: group.thread.map(|thread| thread.tid),
         count: group.members.len() as u64,
         exact: false,
+        busy: group.is_busy,
         ..Root::new(What::Thread, state.pid, state.rank)
     }
 }
 
 /// Work that is still on the GPU, for which the job may be waiting outside the driver.
-fn unfinished_work(snapshot: &Snapshot, limits: Limits) -> Option<String> {
+fn unfinished_work(snapshot: &Snapshot, limits: Limits) -> Option<Root> {
     let is_held = |stream: &&Stream| stream.is_known_busy() && stream.lateness() >= limits.hang / 2;
     snapshot.processes.iter().flat_map(|state| &state.work.streams).find(is_held)?;
     let scene = Scene::of(&snapshot.processes, limits);
     let graph = rules::draw(&scene);
     let search = Search::new(&scene, &graph);
-    let last = scene.processes.iter().find_map(|subject| {
-        let stream = subject.streams().find(is_held)?;
-        Some(subject.op_node(stream, stream.ops.last()?))
+    let last = scene.processes.iter().find_map(|view| {
+        let stream = view.streams().find(is_held)?;
+        Some(view.op_node(stream, stream.ops.last()?))
     })?;
     let graph::Cause::Candidates(nodes) = search.trace(last).cause else { return None };
-    let root = roots::of_candidates(&scene, &nodes);
-    let (subject, at) = (roots::subject(&root), places::at(root.location.as_ref()));
-    root.what.is_on_device().then(|| format!("The GPU has not finished {subject}{at}."))
+    Some(roots::of_candidates(&scene, &nodes)).filter(|root| root.what.is_on_device())
 }
 
-pub fn explain(snapshot: &Snapshot, standstill: Standstill, limits: Limits) -> Option<Explained> {
+pub fn diagnose(
+    snapshot: &Snapshot,
+    standstill: Standstill,
+    limits: Limits,
+    source: Source,
+) -> Option<Diagnosis> {
     // A job that waits in the driver is not idle, and its wait has a timeout of its own.
     let mut threads = snapshot.processes.iter().flat_map(|state| &state.threads);
-    let waits = threads.any(|it| it.call.is_some() && !it.is_polling && !it.has_moved());
+    let waits =
+        threads.any(|thread| thread.call.is_some() && !thread.is_polling && !thread.has_moved());
     if standstill.is_unsure || waits {
         return None;
     }
-    let time = units::duration(standstill.time);
-    let message = format!("the job has given the GPU no work for {time}");
-    let mut draft = finding(snapshot, message, standstill.time)?;
-    let mut finding = draft.finding.cause(Cause::Idle).evidence("ended", standstill.has_ended);
-    finding = unfinished_work(snapshot, limits).into_iter().fold(finding, Finding::detail);
     let state = match (standstill.is_overdue(), standstill.has_ended) {
         (false, _) => State::Harmless,
         (true, false) => State::Stuck,
         (true, true) => State::Ended,
     };
-    finding = match (state, standstill.timeout) {
-        (State::Harmless, None) => finding
-            .remedy("If the job must never be idle for this long, say so with --idle-timeout."),
-        (State::Harmless, Some(timeout)) => {
-            finding.remedy(format!("It counts as a hang after {}.", units::duration(timeout)))
-        }
-        _ => Finding { kind: Kind::Hang, ..finding }.remedy(
-            "Look at what those lines wait for. If such a pause is expected, raise --idle-timeout.",
-        ),
-    };
-    match state {
-        State::Stuck => finding.severity = Severity::Error,
-        State::Ended => {
-            finding = finding.detail(format!("It ended after {time}, and the program went on."))
-        }
-        _ => {}
-    }
-    draft.finding = finding;
-    Some(Explained::of_standstill(draft, state))
+    of_places(
+        snapshot,
+        Waiting::new(standstill.time, state, source),
+        standstill.timeout,
+        unfinished_work(snapshot, limits),
+    )
 }

@@ -110,7 +110,7 @@ impl Builder {
         };
         change(&mut span);
         if span.time >= HANG {
-            self.0.stalls.push(Stall { wait: Wait { kind, span: span.clone() }, has_ended: false });
+            self.0.stalls.push(Stall::new(Wait { kind, span: span.clone() }));
         }
         self.thread(tid).stack = Some(line);
         span

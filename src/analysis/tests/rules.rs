@@ -78,6 +78,8 @@ fn a_launch_behind_a_free_is_its_victim_and_makes_no_finding_of_its_own() {
     let mut job = Builder::new(1);
     job.launch(1, "spin");
     job.call(1, Call::MemFree, None);
+    assert!(!job.finding().root.unwrap().exact, "nothing shows that the launch is unfinished");
+    job.stream(1).is_busy = true;
     let own = job.launch(2, "unlucky");
     job.call(2, Call::LaunchKernel, Some(own));
     let finding = job.finding();
@@ -97,6 +99,7 @@ fn only_a_first_launch_is_said_to_load_its_kernel() {
     for is_first_launch in [true, false] {
         let mut job = Builder::new(1);
         job.launch(1, "spin");
+        job.stream(1).is_busy = true;
         let own = job.launch(2, "new");
         job.call_with(1, Call::LaunchKernel, |it| {
             (it.op, it.is_first_launch) = (Some(own), is_first_launch)

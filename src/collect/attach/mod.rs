@@ -11,7 +11,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::helpers::Helpers;
-use super::motion;
 use super::preload::Guest;
 use super::snapshot::Draft;
 use crate::abi::clock;
@@ -19,6 +18,7 @@ use crate::evidence::{
     Access, Attached, Job, Limits, Look, Nccl, ProcessState, Refusal, Snapshot, Stall, Wait,
     WaitKind,
 };
+use crate::history::motion;
 use crate::system::procfs;
 use crate::system::signals;
 use targets::Target;
@@ -104,8 +104,14 @@ impl Sampler {
             };
             let (pid, parent, now_ns) =
                 (target.pid, Some(target.parent), state.now_ns.max(self.last_begun_ns));
-            let state =
-                ProcessState { pid, parent, rank: state.rank.or(target.rank), now_ns, ..state };
+            let state = ProcessState {
+                pid,
+                started: target.started,
+                parent,
+                rank: state.rank.or(target.rank),
+                now_ns,
+                ..state
+            };
             // A process that does not answer would cost the same wait again.
             match target.is_silent {
                 true => draft.add_unread(state),
@@ -187,10 +193,7 @@ impl Sampler {
                     let Some(span) = span else { continue };
                     span.time = still;
                     if !self.moved.contains(&(state.pid, thread.tid)) {
-                        state.stalls.push(Stall {
-                            wait: Wait { kind, span: span.clone() },
-                            has_ended: false,
-                        });
+                        state.stalls.push(Stall::new(Wait { kind, span: span.clone() }));
                     }
                 }
             }

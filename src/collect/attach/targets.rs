@@ -16,7 +16,7 @@ use crate::system::status::Status;
 pub struct Target {
     pub pid: u32,
     pub parent: u32,
-    started: u64,
+    pub started: u64,
     pub rank: Option<u32>,
     pub uses_cuda: bool,
     pub is_simulated: bool,

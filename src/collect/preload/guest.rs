@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use rustix::mm::{Advice, madvise};
 
+use super::Settings;
 use super::area::Record;
 use super::tracker::Tracker;
-use super::{Settings, Tick};
 use crate::abi::clock;
 use crate::abi::record::{AREA_BYTES, MARKS_ALL, MARKS_AUTO, Process, TOKEN_BYTES};
 use crate::collect::helpers::Helpers;
 use crate::evidence::{Limits, Marks, ProcessState, WaitKind};
+use crate::history::Tick;
 use crate::inspect::KnownThread;
 use crate::system::status::Status;
 
@@ -78,7 +79,8 @@ impl Guest {
 
     pub fn describe(&mut self, helpers: &Helpers) -> (ProcessState, Vec<KnownThread>) {
         self.tick(helpers);
-        let (mut state, known) = self.tracker.describe(self.last_ns, helpers);
+        let (mut state, known) =
+            self.tracker.describe(self.tracker.history.stalls(false).collect(), helpers);
         // A look is too short to make silence suspect.
         state.stalls.retain(|stall| stall.wait.kind != WaitKind::Silence);
         (state, known)

@@ -1,6 +1,6 @@
 //! The shim's tallies of waits and the loads of modules, gathered by the line that made them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -11,17 +11,13 @@ use super::sites::{self, SiteResolver};
 use crate::abi::record::{CallEvent, LoadContext, Site};
 use crate::abi::{Call, Code, Role};
 use crate::collect::helpers::Helpers;
-use crate::evidence::{Account, CallSpan, Frame, Language, Loads, Place, Process, Stacks, Times};
+use crate::evidence::{Account, CallSpan, Frame, Language, Place, Process, Stacks, Times};
+
+use crate::history::loads::{Load, Loader, ModuleLoads};
 
 /// So many sites are looked up at a time, which keeps a tick short.
 const BATCH: usize = 1024;
 const MOST_CACHED_FRAMES: usize = 8192;
-const MOST_LOAD_SITES: usize = 1 << 14;
-const MOST_KERNELS: usize = 4;
-/// These load the code that they ship when it is first needed, and each piece only once.
-const CUDA_LIBRARIES: [&str; 3] = ["libcu", "libnccl", "libnpp"];
-/// Within functions of these names, many variants of a kernel are loaded on purpose.
-const TUNERS: [&str; 3] = ["bench", "precompile", "autotune"];
 
 pub struct LineCollector {
     /// The end of the warm-up, until it has come.
@@ -29,8 +25,7 @@ pub struct LineCollector {
     /// The sites up to this one have been seen. Once the process has ended, `last` is the last.
     seen: u32,
     last: Option<u32>,
-    /// Sites that loads refer to, and the sites whose native frames are being named.
-    wanted: Vec<u32>,
+    /// The sites whose native frames are being named.
     batch: Vec<u32>,
     resolver: SiteResolver,
     /// By the id of their list, which many sites share.
@@ -38,10 +33,7 @@ pub struct LineCollector {
     python: HashMap<(u32, u32, u64), Frame>,
     places: HashSet<Arc<Place>>,
     sites: BTreeMap<u32, Placed>,
-    /// By their site, and that of the work before them.
-    loads: BTreeMap<(u32, u32), SiteLoads>,
-    /// Each thread's last module, and where it is counted.
-    last_modules: HashMap<u32, (u64, (u32, u32))>,
+    loads: ModuleLoads,
     /// The last look that found no launch: the sites that there were, and its time.
     before_launches: (u32, u64),
     first_launch_ns: Option<u64>,
@@ -53,14 +45,7 @@ struct Placed {
     place: Arc<Place>,
     /// It is the same for the driver calls that one call on the program's line makes.
     operation: u64,
-    is_tuning: bool,
-    is_in_runtime: bool,
-}
-
-struct SiteLoads {
-    first: CallSpan,
-    times: Times,
-    kernels: BTreeSet<String>,
+    loader: Loader,
 }
 
 impl LineCollector {
@@ -69,15 +54,14 @@ impl LineCollector {
             warm_ns: Some(warm_ns).filter(|&ns| ns > now_ns),
             seen: 0,
             last: None,
-            wanted: Vec::new(),
+
             batch: Vec::new(),
             resolver: SiteResolver::default(),
             native: Stacks::default(),
             python: HashMap::new(),
             places: HashSet::new(),
             sites: BTreeMap::new(),
-            loads: BTreeMap::new(),
-            last_modules: HashMap::new(),
+            loads: ModuleLoads::default(),
             before_launches: (0, 0),
             first_launch_ns: None,
             has_seen_python: false,
@@ -110,12 +94,12 @@ impl LineCollector {
 
     pub fn is_asking(&self) -> bool {
         !self.batch.is_empty()
-            || !self.wanted.is_empty()
+            || !self.loads.new_sites.is_empty()
             || self.last.is_some_and(|last| self.seen < last)
     }
 
     /// Looks up the new sites while the program runs, so that little is left when it ends.
-    pub fn attend(&mut self, area: &Area, pid: u32, helpers: &Helpers) {
+    pub fn look_up_sites(&mut self, area: &Area, pid: u32, helpers: &Helpers) {
         if self.batch.is_empty() {
             self.begin_batch(area);
         }
@@ -130,7 +114,7 @@ impl LineCollector {
     }
 
     fn begin_batch(&mut self, area: &Area) {
-        self.batch = std::mem::take(&mut self.wanted);
+        self.batch = std::mem::take(&mut self.loads.new_sites);
         self.batch.retain(|id| !self.sites.contains_key(id));
         let last = self.last.unwrap_or_else(|| area.sites.count());
         while self.seen < last && self.batch.len() < BATCH {
@@ -173,57 +157,34 @@ impl LineCollector {
             true => hasher.hash_one((outer, &place.through)),
             false => hasher.hash_one((list, Vec::from_iter(outer.iter().map(|it| it.address)))),
         };
-        let names = |language| {
-            let frames = inner.iter().filter(move |frame| frame.language == language);
-            frames.filter_map(|frame| frame.function.as_deref())
-        };
-        let is_tuning =
-            names(Language::Python).any(|name| TUNERS.iter().any(|it| name.contains(it)));
-        let is_in_runtime = names(Language::Native)
-            .any(|name| name.starts_with("cuda") && !name.starts_with("cudaLibraryLoad"));
 
         let place = self.places.get(&place).cloned().unwrap_or_else(|| Arc::new(place));
         self.places.insert(place.clone());
-        Placed { place, operation, is_tuning, is_in_runtime }
+        Placed { place, operation, loader: Loader::of(inner) }
     }
 
     /// Follows the loads of modules, and the look-ups that give their kernels' names.
-    pub fn hear(&mut self, call: &CallSpan, event: &CallEvent, area: &Area) {
+    pub fn on_return(&mut self, call: &CallSpan, event: &CallEvent, area: &Area) {
         if call.code != Code::SUCCESS || self.warm_ns.is_some_and(|ns| call.began_ns < ns) {
             return;
         }
-        if call.call.role() == Role::Load {
-            self.last_modules.remove(&call.tid);
-            let LoadContext { last_site, gap_ns } = LoadContext::from_word(event.extra);
-            let key = (event.site, last_site);
-            let has_room = self.loads.len() < MOST_LOAD_SITES || self.loads.contains_key(&key);
-            if !has_room || is_cuda_library(area, event.site) {
-                return;
+        match call.call.role() {
+            Role::Load => {
+                let LoadContext { last_site, gap_ns } = LoadContext::from_word(event.extra);
+                let (caller, gap) = (caller_of(area, event.site), Duration::from_nanos(gap_ns));
+                self.loads.on_load(Load { call, caller: caller.as_deref(), last_site, gap });
             }
-            let time = call.time + Duration::from_nanos(gap_ns);
-            let loads = self.loads.entry(key).or_insert_with(|| {
-                self.wanted.extend([event.site, last_site]);
-                let first = CallSpan { time, ..call.clone() };
-                SiteLoads { first, times: Times::default(), kernels: BTreeSet::new() }
-            });
-            loads.times.add(Times::once(time));
-            if self.last_modules.len() >= MOST_LOAD_SITES {
-                self.last_modules.clear();
-            }
-            self.last_modules.insert(call.tid, (call.object, key));
-        } else if call.call.role() == Role::Resolve
-            && let Some((_, key)) =
-                self.last_modules.get(&call.tid).filter(|it| it.0 == call.object)
-            && let Some(loads) = self.loads.get_mut(key)
-            && loads.kernels.len() < MOST_KERNELS
-        {
-            loads.kernels.extend(call.kernel.clone());
+            Role::Resolve => self.loads.on_look_up(call),
+            _ => {}
         }
     }
 
     /// Brings the process's evidence up to date.
     pub fn count(&self, area: &Area, process: &mut Process) {
-        (process.first_launch_ns, process.loads) = (self.first_launch_ns, self.loads_by_line());
+        process.first_launch_ns = self.first_launch_ns;
+        process.loads = self
+            .loads
+            .by_line(|site| self.sites.get(&site).map(|placed| (&*placed.place, placed.loader)));
         let has_python = self.has_seen_python || area.has_python.load(Relaxed) != 0;
         process.losses.interpreters = (has_python && area.reads_python.load(Relaxed) == 0).into();
         process.lines = Default::default();
@@ -262,35 +223,6 @@ impl LineCollector {
             process.lines.count((sites[0].0.place.clone(), calls), whole);
         }
     }
-
-    fn loads_by_line(&self) -> Vec<Loads> {
-        let mut in_order = Vec::from_iter(&self.loads);
-        in_order.sort_by_key(|(_, loads)| loads.first.began_ns);
-        let mut lines = BTreeMap::new();
-        for (&(site, last_site), SiteLoads { first, times, kernels }) in in_order {
-            let Some(placed) = self.sites.get(&site).filter(|it| !it.is_in_runtime) else {
-                continue;
-            };
-            let location = &placed.place.location;
-            let line = lines.entry(location).or_insert_with(|| Loads {
-                place: Place::clone(&placed.place),
-                call: first.call,
-                times: Times::default(),
-                first: first.time,
-                rounds: 0,
-                tuning: 0,
-                kernels: BTreeSet::new(),
-            });
-            line.times.add(*times);
-            if self.sites.get(&last_site).is_some_and(|last| last.place.location != *location) {
-                line.rounds += times.count;
-            }
-            line.tuning += if placed.is_tuning { times.count } else { 0 };
-            let room = MOST_KERNELS.saturating_sub(line.kernels.len());
-            line.kernels.extend(kernels.iter().take(room).cloned());
-        }
-        lines.into_values().filter(|loads| loads.times.count > 1).collect()
-    }
 }
 
 fn call_at(area: &Area, site: u32) -> Option<Call> {
@@ -301,9 +233,9 @@ fn may_wait(call: Call) -> bool {
     matches!(call.role(), Role::Wait | Role::Copy | Role::CopyAsync) || call.waits_for_context()
 }
 
-fn is_cuda_library(area: &Area, site: u32) -> bool {
-    let list = area.sites.get(site).map(|site| site.native.load(Relaxed)).filter(|&it| it != 0);
-    let caller = list.and_then(|list| area.text(area.sites.arena.frames(list).next()?.file));
-    let name = caller.as_deref().and_then(|path| path.rsplit('/').next());
-    name.is_some_and(|name| CUDA_LIBRARIES.iter().any(|start| name.starts_with(start)))
+/// The file of the code that called the driver.
+fn caller_of(area: &Area, site: u32) -> Option<String> {
+    let list =
+        area.sites.get(site).map(|site| site.native.load(Relaxed)).filter(|&list| list != 0)?;
+    area.text(area.sites.arena.frames(list).next()?.file)
 }

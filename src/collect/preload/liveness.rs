@@ -16,7 +16,7 @@ const INFO_EXIT: u32 = 8;
 
 pub struct Liveness {
     pid: u32,
-    started: Option<u64>,
+    pub started: Option<u64>,
     pidfd: Option<OwnedFd>,
 }
 

@@ -1,23 +1,18 @@
 //! Evidence from the record that the preloaded shim writes. Nothing here calls the driver, or waits
 //! for the program.
 
-mod archive;
 mod area;
-mod captures;
+
 mod communicators;
 mod counts;
 mod graphs;
 mod guest;
-mod hangs;
-mod history;
-mod ledger;
+
 mod lines;
 mod liveness;
-mod pauses;
-mod retries;
+mod looks;
 mod sites;
-mod snapshots;
-mod standstills;
+
 mod streams;
 mod ticks;
 mod tracker;
@@ -33,11 +28,14 @@ use anyhow::Context;
 use super::family::Family;
 use super::helpers::Helpers;
 use crate::abi::clock;
-use crate::evidence::{Ending, Job, Limits, Marks, Snapshot};
-use archive::Archive;
+use crate::evidence::{Ending, Job, Limits, Marks, ProcessId, Snapshot};
+use crate::history::Tick;
+use crate::history::archive::Archive;
+use crate::history::looks::Looks;
+use crate::history::process::History;
 use area::Record;
 pub(super) use guest::Guest;
-use snapshots::Snapshots;
+use looks::Taking;
 use tracker::Tracker;
 
 const TICK: Duration = Duration::from_millis(10);
@@ -65,11 +63,8 @@ fn poll_gap(limits: Limits) -> Duration {
     LONGEST_POLL_GAP.min(limits.hang / 2)
 }
 
-#[derive(Clone, Copy)]
-struct Tick {
-    last_ns: u64,
-    now_ns: u64,
-    was_suspended: bool,
+fn histories(trackers: &[Tracker]) -> Vec<&History> {
+    trackers.iter().map(|tracker| &tracker.history).collect()
 }
 
 pub struct Collector {
@@ -81,10 +76,14 @@ pub struct Collector {
     /// The processes that run, or whose last incidents are not yet complete.
     trackers: Vec<Tracker>,
     archive: Archive,
-    snapshots: Snapshots,
+    looks: Looks,
+    taking: Option<Taking>,
+    wants_dump: bool,
+    dump: Option<Snapshot>,
+    /// When the job last queued work.
+    queued_ns: u64,
     pub started_ns: u64,
     last_tick_ns: u64,
-    has_lost_rank: bool,
 }
 
 impl Collector {
@@ -101,10 +100,13 @@ impl Collector {
             calibration: ticks::Calibration::new(),
             trackers: Vec::new(),
             archive: Archive::default(),
-            snapshots: Snapshots::default(),
+            looks: Looks::new(settings.limits, settings.idle_timeout),
+            taking: None,
+            wants_dump: false,
+            dump: None,
+            queued_ns: 0,
             started_ns: now_ns,
             last_tick_ns: now_ns,
-            has_lost_rank: false,
         })
     }
 
@@ -141,60 +143,64 @@ impl Collector {
 
         for (pid, area) in self.record.new_areas() {
             tracing::debug!(pid, "a process has called CUDA");
-            let earlier = self.trackers.iter_mut().filter(|earlier| earlier.process.pid == pid);
+            let earlier =
+                self.trackers.iter_mut().filter(|earlier| earlier.history.process.pid == pid);
             earlier.for_each(|earlier| earlier.was_replaced = true);
             self.trackers.push(Tracker::new(pid, area, self.settings, now_ns));
         }
         self.trackers.iter_mut().for_each(|tracker| tracker.tick(tick, &self.helpers));
-        self.note_first_to_end();
+        self.queued_ns = self
+            .trackers
+            .iter()
+            .map(|tracker| tracker.history.queued_ns)
+            .fold(self.queued_ns, u64::max);
         let is_recorded = |pid| self.record.has_area_for(pid);
-        self.family.tick(&self.helpers, !self.snapshots.is_closed, is_recorded);
+        self.family.tick(&self.helpers, !self.looks.is_closed(), is_recorded);
         self.helpers.tend();
-        let has_changed = self.tick_snapshots(tick);
-
-        let is_done = |tracker: &mut Tracker| tracker.is_done() && !self.snapshots.is_taking();
-        self.trackers.extract_if(.., is_done).for_each(|it| self.archive.add(it.into_process()));
+        let has_changed = self.tick_looks(tick);
+        let is_done = |tracker: &mut Tracker| tracker.is_done() && self.taking.is_none();
+        self.trackers
+            .extract_if(.., is_done)
+            .for_each(|mut tracker| self.archive.add(tracker.evidence()));
         has_changed
     }
 
-    /// A launcher ends all ranks once one has ended, so only the first has ended of itself.
-    fn note_first_to_end(&mut self) {
-        let is_rank = |it: &&mut Tracker| !it.is_running() && it.uses_nccl();
-        let mut ended: Vec<_> = self.trackers.iter_mut().filter(is_rank).collect();
-        if !ended.is_empty() && !std::mem::replace(&mut self.has_lost_rank, true) {
-            let is_first = ended.len() == 1 && !self.snapshots.standstills.is_ending();
-            ended[0].communicators.ended_first = is_first;
-        }
+    /// Whether the warm-up still goes on, or has hidden all the work that the job queued.
+    pub fn was_all_warmup(&self) -> bool {
+        self.last_tick_ns < self.settings.warm_ns
+            || (1..self.settings.warm_ns).contains(&self.queued_ns)
     }
 
     /// Begins to take a snapshot for [`Self::take_dump`].
     pub fn request_dump(&mut self) {
-        self.snapshots.wants_dump = true;
+        self.wants_dump = true;
     }
 
     pub fn take_dump(&mut self) -> Option<Snapshot> {
-        self.snapshots.dump.take()
+        self.dump.take()
     }
 
     /// Call it before killing the job: a wait that the kill ends did not end by itself.
     pub fn freeze(&mut self) {
-        self.snapshots.is_frozen = true;
-        self.expect_end();
+        // A look that is under way would find the processes dying.
+        self.taking = None;
+        self.looks.freeze(clock::now_ns());
     }
 
     /// Call it when the job is told to end. It then keeps its standstill, however it exits.
     pub fn expect_end(&mut self) {
-        self.snapshots.standstills.expect_end();
+        self.looks.expect_end(clock::now_ns());
     }
 
     /// Completes the evidence, once the program has ended or been given up on.
-    pub fn finish(&mut self, program: u32, ending: Ending) {
+    pub fn finish(&mut self, program: &ProcessId, ending: Ending) {
         self.tick(false);
-        self.snapshots.is_closed = true;
+        self.looks.close();
         self.trackers.iter_mut().for_each(|tracker| tracker.stop(&self.helpers));
+        self.tick(false);
         let began = Instant::now();
         let is_busy = |this: &Self| {
-            this.snapshots.is_taking()
+            this.taking.is_some()
                 || !this.family.is_idle()
                 || this.trackers.iter().any(Tracker::is_asking)
         };
@@ -202,17 +208,15 @@ impl Collector {
             thread::sleep(SHORTEST_TICK);
             self.tick(false);
         }
-        self.trackers.drain(..).for_each(|tracker| self.archive.add(tracker.into_process()));
+        self.trackers.drain(..).for_each(|mut tracker| self.archive.add(tracker.evidence()));
         // Only its parent knows this for certain.
         self.archive.set_ending(program, ending);
-        self.snapshots.set_ending(program, ending);
-        self.snapshots.standstills.finish(ending);
+        self.looks.finish(program, ending);
     }
 
     /// The snapshots alone, which is all that a stall's finding rests on.
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
-        let Snapshots { taken, standstills, glance, .. } = &self.snapshots;
-        taken.iter().chain(standstills.snapshots()).chain(glance)
+        self.looks.snapshots()
     }
 
     /// All the evidence so far.
@@ -222,6 +226,7 @@ impl Collector {
         Job {
             limits: self.settings.limits,
             id: super::job_id(),
+            run: None,
             processes: self.archive.processes().cloned().chain(running).collect(),
             snapshots,
             dumps: Vec::new(),

@@ -8,11 +8,12 @@ use rustix::thread::futex;
 
 use super::area::Area;
 use super::graphs::Graphs;
-use super::pauses::Pauses;
-use crate::abi::record::{self, Flags, OpRef, RING, Streams, UNKNOWN_SIZE};
-use crate::abi::{Call, Role, clock};
-use crate::evidence::{Kernel, Marks, Op, OpId, Stream, StreamKind, Work};
-use crate::history::progress::{Position, Progress, Window};
+
+use crate::abi::record::{self, CallEvent, Flags, OpRef, RING, Streams, UNKNOWN_SIZE};
+use crate::abi::{Call, Role};
+use crate::evidence::{CallId, Kernel, Marks, Op, OpId, Stream, StreamKind, Work};
+use crate::history::process::History;
+use crate::history::progress::{Position, Window};
 use crate::inspect;
 
 /// In a longer window, only the first and the last operation from each place are listed.
@@ -20,11 +21,6 @@ const LONGEST_WINDOW: usize = 128;
 const MOST_BETWEEN_MARKS: u64 = 64;
 /// What a transfer of unknown size is taken to move.
 const LARGE_TRANSFER: u64 = 1 << 30;
-
-pub struct StreamFollower {
-    progress: Progress,
-    marks: Marks,
-}
 
 pub fn op_id(op: OpRef) -> Option<OpId> {
     Some(OpId { stream: op.slot()? as u32, position: op.position() })
@@ -40,11 +36,12 @@ pub fn position(all: &Streams, slot: usize, marks: Marks) -> Position {
         last: all.slots[slot].queued().0,
         // With all marks, a query also asks about the event behind the running launch.
         is_known_busy: marks == Marks::Auto && last_mark > reached && is_marked(),
+        window: window(all, slot, marks),
     }
 }
 
 /// The operations of a stream up to its next mark.
-pub fn window(all: &Streams, slot: usize, marks: Marks) -> Window {
+fn window(all: &Streams, slot: usize, marks: Marks) -> Window {
     let (reached, last) = (all.reached(slot), all.slots[slot].queued().0);
     let first = all.completed(slot).max(last.saturating_sub(RING)) + 1;
     let (mut window, mut launches) = (Window::default(), 0);
@@ -79,77 +76,98 @@ pub fn query(all: &Streams, due: impl FnOnce() -> Vec<u32>) {
     }
 }
 
-impl StreamFollower {
-    pub fn new(hang: Duration, marks: Marks) -> Self {
-        Self { progress: Progress::new(hang), marks }
-    }
+/// How many operations have been queued on all the streams, and how many of those have finished.
+pub fn operations(all: &Streams) -> (u64, u64) {
+    let slots = 0..all.slots.len().min(all.used.load(Relaxed) as usize);
+    slots.fold((all.untracked.load(Relaxed), 0), |(queued, finished): (u64, u64), slot| {
+        (
+            queued.wrapping_add(all.slots[slot].queued().0),
+            finished.wrapping_add(all.completed(slot)),
+        )
+    })
+}
 
-    pub fn tick(&mut self, all: &Streams, now_ns: u64) {
-        all.active()
-            .for_each(|slot| self.progress.advance(position(all, slot, self.marks), now_ns));
-        query(all, || self.progress.take_queries(now_ns));
-    }
+/// The stream of a thread's first operation after a call began, or else of its last one before.
+pub fn stream_near(all: &Streams, (tid, began_ns): CallId) -> Option<u32> {
+    let ops = all.active().flat_map(|slot| {
+        let last = all.slots[slot].queued().0;
+        let ops = (1..=last).rev().map_while(move |position| all.read(slot, position));
+        // The first that is older than the call is the last that matters.
+        let mut is_newer = true;
+        let ops = ops.filter(move |op| op.tid == tid);
+        ops.take_while(move |op| std::mem::replace(&mut is_newer, op.queued_ns >= began_ns))
+            .map(move |op| (op.queued_ns, slot as u32))
+    });
+    ops.min_by_key(|&(queued_ns, _)| (queued_ns < began_ns, queued_ns.abs_diff(began_ns)))
+        .map(|(_, stream)| stream)
+}
 
-    /// For how long a stream has shown no progress.
-    pub fn stalled(&self, stream: u32, now_ns: u64) -> Duration {
-        clock::between(self.progress.moved_ns(stream).unwrap_or(now_ns), now_ns)
-    }
+/// The calls that queued the callbacks which have not begun.
+pub fn queued_callbacks(all: &Streams) -> impl Iterator<Item = CallEvent> {
+    all.active().filter_map(|slot| Log::read_after(all, slot, 0)).flat_map(
+        move |Log { slot, ops, .. }| {
+            let stream = &all.slots[slot];
+            let (begun, context) =
+                (stream.last_callback.load(Relaxed), stream.context.load(Relaxed));
+            ops.into_iter().filter_map(move |(position, op)| {
+                let call = Call::from_number(op.call.into())
+                    .filter(|call| call.role() == Role::Callback)?;
+                (position > begun && !op.flags.has(Flags::FAILED)).then(|| CallEvent {
+                    call: call.number(),
+                    tid: op.tid,
+                    site: op.site,
+                    began_ns: op.queued_ns,
+                    object: op.object,
+                    op: OpRef::new(slot, position),
+                    context,
+                    ..CallEvent::default()
+                })
+            })
+        },
+    )
+}
 
-    /// For how long a stream may show none.
-    pub fn expected(&self, all: &Streams, stream: u32) -> Duration {
-        self.progress.expected(stream, window(all, stream as usize, self.marks))
-    }
-
-    /// Whether some stream is probably working its way to its next mark.
-    pub fn is_under_way(&self, all: &Streams, now_ns: u64) -> bool {
-        self.progress
-            .busy_streams()
-            .any(|stream| self.stalled(stream, now_ns) < self.expected(all, stream))
-    }
-
-    /// The unfinished work. `awaited` are the operations that threads wait for or are queueing.
-    pub fn work(
-        &self,
-        area: &Area,
-        graphs: &Graphs,
-        pauses: &Pauses,
-        awaited: &[OpId],
-        now_ns: u64,
-        marks: Marks,
-    ) -> Work {
-        let all = &area.streams;
-        let passed = passed_records(all);
-        let read = |slot| Log::read_after(all, slot, passed.get(&slot).copied().unwrap_or(0));
-        let logs: Vec<_> = all.active().filter_map(read).collect();
-        let waits =
-            logs.iter().flat_map(|log| &log.ops).filter(|it| is_call(&it.1, Call::StreamWaitEvent));
-        let awaited: HashSet<_> = waits
-            .filter_map(|it| op_id(OpRef(it.1.extra)))
-            .chain(awaited.iter().copied())
-            .collect();
-        let stream = |log: &Log| {
-            let since_ns = self.progress.moved_ns(log.slot as u32).unwrap_or(now_ns);
-            let (stalled, expected) =
-                (pauses.awake(since_ns, now_ns), self.expected(all, log.slot as u32));
-            let transfer_time = window(all, log.slot, marks).transfer_time();
-            Stream { stalled, expected, transfer_time, ..log.evidence(area, &awaited) }
-        };
-        let streams: Vec<_> =
-            logs.iter().map(stream).filter(|it| !it.ops.is_empty() || it.has_forgotten).collect();
-        let launched =
-            streams.iter().flat_map(|stream| &stream.ops).filter(|op| op.call == Call::GraphLaunch);
-        let launched: BTreeSet<_> = launched.map(|op| op.object).collect();
-        let slots = all.slots.iter().take(all.used.load(Relaxed) as usize);
-        Work {
-            graphs: launched.into_iter().map(|handle| graphs.evidence(handle, area)).collect(),
-            streams,
-            marks,
-            // Connections are dealt out in turn, so a destroyed stream has had its effect too.
-            stream_count: slots.count().max(all.created.load(Relaxed) as usize) as u32,
-            connections: area.connections.load(Relaxed),
-            has_untracked: all.untracked.load(Relaxed) > 0,
-            has_unmarked: all.unmarked.load(Relaxed) > 0,
+/// The unfinished work. `awaited` are the operations that threads wait for or are queueing.
+pub fn work(
+    area: &Area,
+    graphs: &Graphs,
+    history: &History,
+    awaited: &[OpId],
+    marks: Marks,
+) -> Work {
+    let (all, progress, now_ns) = (&area.streams, &history.progress, history.sampled_ns.1);
+    let passed = passed_records(all);
+    let read = |slot| Log::read_after(all, slot, passed.get(&slot).copied().unwrap_or(0));
+    let logs: Vec<_> = all.active().filter_map(read).collect();
+    let waits =
+        logs.iter().flat_map(|log| &log.ops).filter(|it| is_call(&it.1, Call::StreamWaitEvent));
+    let awaited: HashSet<_> =
+        waits.filter_map(|it| op_id(OpRef(it.1.extra))).chain(awaited.iter().copied()).collect();
+    let stream = |log: &Log| {
+        let (id, window) = (log.slot as u32, window(all, log.slot, marks));
+        Stream {
+            stalled: history.pauses.awake(progress.moved_ns(id).unwrap_or(now_ns), now_ns),
+            expected: progress.expected(id, window),
+            last_step: progress.last_step(id),
+            transfer_time: window.transfer_time(),
+            ..log.evidence(area, &awaited)
         }
+    };
+    let streams: Vec<_> =
+        logs.iter().map(stream).filter(|it| !it.ops.is_empty() || it.has_forgotten).collect();
+    let launched =
+        streams.iter().flat_map(|stream| &stream.ops).filter(|op| op.call == Call::GraphLaunch);
+    let launched: BTreeSet<_> = launched.map(|op| op.object).collect();
+    let slots = all.slots.iter().take(all.used.load(Relaxed) as usize);
+    Work {
+        graphs: launched.into_iter().map(|handle| graphs.evidence(handle, area)).collect(),
+        streams,
+        marks,
+        // Connections are dealt out in turn, so a destroyed stream has had its effect too.
+        stream_count: slots.count().max(all.created.load(Relaxed) as usize) as u32,
+        connections: area.connections.load(Relaxed),
+        has_untracked: all.untracked.load(Relaxed) > 0,
+        has_unmarked: all.unmarked.load(Relaxed) > 0,
     }
 }
 
@@ -180,19 +198,15 @@ fn is_call(op: &record::Op, call: Call) -> bool {
 }
 
 /// The operations of one stream that are not known to have finished.
-pub struct Log {
-    pub slot: usize,
+struct Log {
+    slot: usize,
     completed: u64,
     reached: u64,
     last: u64,
-    pub ops: Vec<(u64, record::Op)>,
+    ops: Vec<(u64, record::Op)>,
 }
 
 impl Log {
-    pub fn read(all: &Streams, slot: usize) -> Option<Self> {
-        Self::read_after(all, slot, 0)
-    }
-
     /// `finished` is a position that is known to have finished from other evidence.
     fn read_after(all: &Streams, slot: usize, finished: u64) -> Option<Self> {
         let (reached, completed, last) =
@@ -252,6 +266,7 @@ impl Log {
             is_busy: stream.seen_busy.load(Relaxed) == self.last,
             stalled: Duration::ZERO,
             expected: Duration::ZERO,
+            last_step: Duration::ZERO,
             transfer_time: Duration::ZERO,
             has_forgotten: self.last - self.completed > RING,
             ops: ops

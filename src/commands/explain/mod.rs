@@ -3,15 +3,19 @@
 mod dump;
 mod reports;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, anyhow, ensure};
 
 use super::checkout;
 use super::stamp::Stamp;
-use crate::analysis::{self, compare, ranks::join};
+use crate::analysis::diagnosis::{Diagnosis, State};
+use crate::analysis::identity::Identity;
+use crate::analysis::{self, compare, gate, ranks::join};
 use crate::cli::Global;
 use crate::cli::explain::ExplainArgs;
-use crate::evidence::Job;
-use crate::report::model::{Body, ExplainMeasurements, ExplainSettings, Report};
+use crate::evidence::{Ending, Job};
+use crate::report::model::{Body, Cause, ExplainMeasurements, ExplainSettings, Finding, Report};
 use crate::report::saved::{self, Notes};
 use reports::Reports;
 
@@ -33,8 +37,17 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
             files.push(path.clone());
         }
     }
-    let Reports { parts, carried, signal, files, simulated, checkout, notes: more } =
-        Reports::read(&files);
+    let Reports {
+        parts,
+        unsupported,
+        mut lines,
+        calls_without_line,
+        signal,
+        files,
+        simulated,
+        checkout,
+        notes: more,
+    } = Reports::read(&files);
     files.iter().try_for_each(|file| outputs.refuse_to_replace(file))?;
     let count = files.len();
     notes.unreadable.extend(more.unreadable);
@@ -49,8 +62,27 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
 
     let (mut job, gaps) = join::join(parts).map_err(|why| anyhow!(why))?;
     job.dumps.extend(dumps.dumps);
-    let mut findings = analysis::findings(&job);
-    carried.apply(&mut findings);
+    let mut diagnoses = analysis::diagnose(&job);
+    // A wait for other hosts that ended well is explained by no report.
+    let has_passed = |diagnosis: &Diagnosis| {
+        diagnosis.cause == Some(Cause::UnseenRanks) && diagnosis.state() == Some(State::Ended)
+    };
+    diagnoses.retain(|diagnosis| count == 1 || !has_passed(diagnosis));
+    let mut findings = analysis::describe(&diagnoses, &job);
+    if let Some(run) = &job.run
+        && let Some(rules) = &run.gate
+    {
+        let mut seen = BTreeSet::new();
+        lines.retain(|line| seen.insert((line.location.clone(), line.hidden_calls.clone())));
+        let is_whole = gate::is_whole((run.ending == Ending::Exited(0)).then_some(0), &findings);
+        gate::apply(
+            rules,
+            &checkout,
+            &mut findings,
+            &gate::Run { lines: &lines, calls_without_line, is_whole },
+        );
+    }
+    add_unsupported(&mut findings, unsupported);
     findings.extend(gaps.into_iter().chain(compare::unused(&notes.unreadable, &notes.skipped)));
     if job.processes.len().max(job.snapshots.iter().map(|it| it.processes.len()).sum())
         > MOST_SAVED_PROCESSES
@@ -70,4 +102,13 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     };
     outputs.deliver(&report)?;
     notes.conclude().map(|()| report.exit_code())
+}
+
+/// Adds the saved findings that have no evidence, once each.
+fn add_unsupported(findings: &mut Vec<Finding>, saved: Vec<Finding>) {
+    let mut known: BTreeSet<_> =
+        findings.iter().map(|finding| (Identity::of(finding), finding.severity)).collect();
+    findings.extend(
+        saved.into_iter().filter(|finding| known.insert((Identity::of(finding), finding.severity))),
+    );
 }

@@ -2,21 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+
 use std::{env, fs, io};
 
 use anyhow::{Context, anyhow, ensure};
 
 use crate::analysis::gate::baseline::{Baseline, Entry};
-use crate::analysis::gate::{Rules, Run, keys};
-use crate::analysis::{gaps, lines};
+use crate::analysis::gate::{self, Run, keys};
+use crate::analysis::lines;
 use crate::cli::gate::GateArgs;
 use crate::commands::checkout::add_links;
-use crate::evidence::Job;
-use crate::report::model::{Cause, Checkout, Finding, Severity, WatchMeasurements};
+use crate::evidence::{self, Job};
+use crate::report::model::{Checkout, Finding, Kind, WatchMeasurements, name_of};
 use crate::report::output::{Destination, expand};
 use crate::system::checkout::repository;
-use crate::units;
 
 pub struct Gate<'a> {
     args: &'a GateArgs,
@@ -26,7 +25,8 @@ pub struct Gate<'a> {
     folders: Vec<PathBuf>,
     repository: Option<PathBuf>,
     pub checkout: Checkout,
-    started: Instant,
+    /// None if the run is no gate.
+    pub rules: Option<evidence::Gate>,
     /// What the last report came to.
     pub fails: bool,
     updated: Option<Baseline>,
@@ -51,14 +51,16 @@ impl<'a> Gate<'a> {
         let folders: Vec<_> = working.into_iter().chain(own).collect();
         let exists = |file: &str| folders.iter().any(|folder| folder.join(file).is_file());
         baseline.iter_mut().for_each(|baseline| baseline.locate(exists));
+        let rules = rules(args, baseline.as_ref(), &folders);
         Ok(Self {
             args,
+            rules,
             baseline,
             destination,
             repository,
             folders,
             checkout,
-            started: Instant::now(),
+
             fails: false,
             updated: None,
         })
@@ -67,27 +69,13 @@ impl<'a> Gate<'a> {
     /// Adds the lines to `seen`, and judges them and the findings.
     pub fn judge(
         &mut self,
-        job: &Job,
+        job: &mut Job,
         seen: &mut WatchMeasurements,
         findings: &mut Vec<Finding>,
         has_ended: bool,
     ) {
         let (mut lines, calls_without_line) = lines::of(job);
-        let is_gate = self.baseline.is_some() || !self.args.fail_on.is_empty();
-        if is_gate {
-            let is_unread = |finding: &&mut Finding| finding.has_cause(Cause::UnknownInterpreter);
-            findings.iter_mut().filter(is_unread).for_each(|gap| gap.severity = Severity::Error);
-        }
-        if self.baseline.is_some() {
-            findings.extend(gaps::without_lines(job));
-        }
-        if let Some(warmup) =
-            self.args.warmup.filter(|&it| has_ended && self.started.elapsed() < it)
-        {
-            findings.push(gaps::all_warmup(units::duration(warmup), is_gate));
-        }
-        let is_unseen = |it: &Finding| it.kind.is_inconclusive() && it.severity == Severity::Error;
-        let is_whole = seen.exit_code == Some(0) && !findings.iter().any(is_unseen);
+        let is_whole = gate::is_whole(seen.exit_code, findings);
         let mut folders = Checkout::at(&self.folders);
         // Following links takes the file system's time, which only the last report can spare.
         if has_ended {
@@ -98,10 +86,19 @@ impl<'a> Gate<'a> {
         if let Some(old) = self.baseline.as_ref().filter(|_| self.args.update_baseline) {
             let occurrences = keys::occurrences(findings, &lines, &folders);
             self.updated = Some(old.updated(&occurrences, is_whole));
+            job.run
+                .iter_mut()
+                .for_each(|run| run.gate = rules(self.args, self.updated.as_ref(), &self.folders));
         }
-        let baseline = self.updated.as_ref().or(self.baseline.as_ref());
-        let rules = Rules { fail_on: &self.args.fail_on, baseline, checkout: &folders };
-        self.fails = rules.apply(findings, &Run { lines: &lines, calls_without_line, is_whole });
+        if let Some(rules) = job.run.as_ref().and_then(|run| run.gate.as_ref()) {
+            self.fails = gate::apply(
+                rules,
+                &folders,
+                findings,
+                &Run { lines: &lines, calls_without_line, is_whole },
+            );
+            self.checkout.links.extend(folders.links);
+        }
 
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
         (seen.folder, seen.repository) =
@@ -126,6 +123,28 @@ impl<'a> Gate<'a> {
             new.len()
         )))
     }
+}
+
+fn rules(
+    args: &GateArgs,
+    baseline: Option<&Baseline>,
+    folders: &[PathBuf],
+) -> Option<evidence::Gate> {
+    let kinds = if args.fail_on.is_empty() {
+        baseline.map(|_| Kind::of_jobs())?
+    } else {
+        args.fail_on.clone()
+    };
+    let files = baseline.into_iter().flat_map(Baseline::files);
+    Some(evidence::Gate {
+        fail_on: kinds.into_iter().map(name_of).collect(),
+        baseline: baseline.map(Baseline::render),
+        folders: folders.iter().map(|folder| folder.to_string_lossy().into_owned()).collect(),
+        files: files
+            .filter(|file| folders.iter().any(|folder| folder.join(file).is_file()))
+            .map(Into::into)
+            .collect(),
+    })
 }
 
 fn read(path: &Path, may_be_missing: bool) -> anyhow::Result<Baseline> {

@@ -1,13 +1,15 @@
 //! What is said while the program runs: a stall, its end, and the state on demand.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use console::Term;
 
-use crate::analysis::stalls::{self, Explained, State};
-use crate::analysis::threads;
-use crate::evidence::{Ending, Frame, Limits, Snapshot, WaitId};
-use crate::report::model::{Finding, Kind, Severity, ThreadState, What, name_of, process_name};
+use crate::analysis::diagnosis::{Diagnosis, State};
+use crate::analysis::identity::Identity;
+use crate::analysis::stalls::{self, Context};
+use crate::analysis::{threads, words};
+use crate::evidence::{Ending, Limits, ProcessId, Snapshot, WaitId};
+use crate::report::model::{Finding, Severity, ThreadState, Timestamp, process_name};
 use crate::report::text::Page;
 use crate::report::view::Block;
 use crate::units;
@@ -17,7 +19,7 @@ pub struct LiveReporter {
     quiet: bool,
     simulated: bool,
     /// The causes that have been printed and have not ended, each with its stalls.
-    open: Vec<(Identity, Vec<(u32, WaitId)>)>,
+    open: Vec<(Identity, Vec<(ProcessId, WaitId)>)>,
     /// The causes that have been printed in full.
     shown: Vec<Identity>,
     /// Whether the standstill that goes on has been printed.
@@ -25,35 +27,7 @@ pub struct LiveReporter {
     has_hang: bool,
     pub last_dump: Vec<ThreadState>,
     /// What has changed, and has not been printed yet.
-    news: Option<Vec<Explained>>,
-}
-
-/// What stays the same about a finding while its time grows, and when its program is killed.
-#[derive(Clone, PartialEq)]
-struct Identity {
-    kind: Kind,
-    root: Option<(What, Option<String>, Option<Frame>)>,
-    /// Where the processes of a standstill wait. One that is busy is in no place for long.
-    places: BTreeSet<Option<String>>,
-}
-
-impl Identity {
-    fn of(finding: &Finding) -> Self {
-        if let Some(groups) = finding.evidence.get("groups").and_then(|it| it.as_array()) {
-            let places =
-                groups.iter().map(|it| (it["busy"] != true).then(|| it["place"].to_string()));
-            return Self { kind: finding.kind, root: None, places: places.collect() };
-        }
-        let root = finding
-            .root
-            .as_ref()
-            .map(|it| (it.what, it.name.clone(), it.location.as_ref().map(Frame::key)));
-        Self {
-            kind: if finding.kind == Kind::LongWait { Kind::Hang } else { finding.kind },
-            root,
-            places: BTreeSet::new(),
-        }
-    }
+    news: Option<Vec<Diagnosis>>,
 }
 
 impl LiveReporter {
@@ -76,11 +50,13 @@ impl LiveReporter {
         let snapshots: Vec<_> = snapshots.collect();
         let running =
             snapshots.iter().flat_map(|it| &it.processes).filter(|it| it.ending == Ending::Running);
-        let running: HashSet<_> = running.map(|state| state.pid).collect();
-        let news = stalls::explain_all(snapshots, self.limits);
-        let goes_on = |it: &Explained| {
-            it.state == State::Stuck
-                && (it.stalls.is_empty() || it.stalls.iter().any(|it| running.contains(&it.0)))
+        let running: HashSet<_> = running.map(|state| state.id()).collect();
+        let news =
+            stalls::overdue(snapshots, Context { limits: self.limits, run: None, dumps: &[] });
+        let goes_on = |diagnosis: &Diagnosis| {
+            let is_running = diagnosis.stalls().is_empty()
+                || diagnosis.stalls().iter().any(|(process, _)| running.contains(process));
+            is_running && diagnosis.state() == Some(State::Stuck) && !diagnosis.was_cut_short()
         };
         self.has_hang = news.iter().any(goes_on);
         self.news = Some(news);
@@ -98,63 +74,61 @@ impl LiveReporter {
     /// The text to print, if there is any.
     pub fn take_news(&mut self) -> Option<String> {
         let (standstills, news): (Vec<_>, Vec<_>) =
-            self.news.take()?.into_iter().partition(|it| it.stalls.is_empty());
-        let (mut page, mut still_open) = (Page::for_terminal(&Term::stderr()), HashSet::new());
-        still_open.extend(
-            news.iter().filter(|it| it.state != State::Ended).flat_map(|it| it.stalls.clone()),
-        );
-        for explained in news.into_iter().filter(|it| it.state != State::Undecided) {
-            let (state, stalls, finding) =
-                (explained.state, explained.stalls.clone(), explained.into_finding());
-            let identity = Identity::of(&finding);
-            let is_own =
-                |open: &(Identity, Vec<_>)| open.1.iter().any(|stall| stalls.contains(stall));
-            if state == State::Ended {
-                if self.open.iter().any(is_own) {
-                    let time = finding.evidence["blocked_ms"]
-                        .as_f64()
-                        .map(units::millis)
-                        .unwrap_or_default();
-                    let kind = name_of(finding.kind);
+            self.news.take()?.into_iter().partition(|diagnosis| diagnosis.stalls().is_empty());
+        let mut page = Page::for_terminal(&Term::stderr());
+        let going_on = news.iter().filter(|diagnosis| diagnosis.state() != Some(State::Ended));
+        let still_open: HashSet<_> = going_on.flat_map(Diagnosis::stalls).cloned().collect();
+        for diagnosis in &news {
+            let Some(wait) = diagnosis.wait.as_ref().filter(|wait| wait.state != State::Undecided)
+            else {
+                continue;
+            };
+            let (identity, time) = (diagnosis.identity(), units::duration(wait.time));
+            if wait.state == State::Ended {
+                let is_own = |(_, stalls): &mut (Identity, Vec<_>)| {
+                    stalls.iter().any(|stall| wait.stalls.contains(stall))
+                };
+                if self.open.extract_if(.., is_own).count() > 0 {
                     page.block(&self.heading(&format!(
-                        "the {kind} is over. It ended after {time}, and the program went on."
+                        "{}. The wait ended after {time}, and the program went on.",
+                        words::recovery(diagnosis)
                     )));
                 }
-                self.open.retain(|open| !is_own(open));
-            } else if !self.open.iter().any(|open| open.0 == identity)
-                && (!self.quiet || finding.severity == Severity::Error)
+            } else if self.open.iter().all(|(open, _)| *open != identity)
+                && self.is_wanted(diagnosis)
             {
+                let finding = words::finding(diagnosis);
                 // A long step of a training loop comes round again and again.
                 if self.shown.contains(&identity) {
                     page.block(&self.heading(&format!("again, {}", finding.message)));
                 } else {
-                    let time = finding.evidence["blocked_ms"]
-                        .as_f64()
-                        .map(units::millis)
-                        .unwrap_or_default();
                     page.block(&self.heading(&format!("the program has been waiting for {time}")));
                     page.finding(&finding, None);
                     self.shown.push(identity.clone());
                 }
-                self.open.push((identity, stalls));
+                self.open.push((identity, wait.stalls.clone()));
             }
         }
-        self.open.retain(|open| open.1.iter().any(|stall| still_open.contains(stall)));
+        self.open.retain(|(_, stalls)| stalls.iter().any(|stall| still_open.contains(stall)));
         self.tell_standstill(standstills, !still_open.is_empty(), &mut page);
         Some(page.finish()).filter(|text| !text.is_empty())
     }
 
+    fn is_wanted(&self, diagnosis: &Diagnosis) -> bool {
+        !self.quiet || diagnosis.severity == Severity::Error
+    }
+
     /// A slow data loader comes round again and again, so each place is printed only once.
-    fn tell_standstill(&mut self, mut news: Vec<Explained>, has_stall: bool, page: &mut Page) {
-        news.retain(|explained| explained.state != State::Ended);
+    fn tell_standstill(&mut self, mut news: Vec<Diagnosis>, has_stall: bool, page: &mut Page) {
+        news.retain(|diagnosis| diagnosis.state() != Some(State::Ended));
         if news.is_empty() && std::mem::take(&mut self.is_still) && !has_stall {
             page.block(&self.heading("the standstill is over, and the job went on."));
         }
-        for finding in news.into_iter().map(Explained::into_finding) {
-            if !self.has_shown(&finding) && (!self.quiet || finding.severity == Severity::Error) {
+        for diagnosis in news {
+            if !self.shown.contains(&diagnosis.identity()) && self.is_wanted(&diagnosis) {
                 page.block(&self.heading("the job is at a standstill"));
-                page.finding(&finding, None);
-                self.shown.push(Identity::of(&finding));
+                page.finding(&words::finding(&diagnosis), None);
+                self.shown.push(diagnosis.identity());
                 self.is_still = true;
             }
         }
@@ -186,7 +160,8 @@ impl LiveReporter {
 
     fn heading(&self, text: &str) -> Block {
         Block::Heading(format!(
-            "gpu-streamdiag{}: {text}",
+            "[{}] gpu-streamdiag{}: {text}",
+            Timestamp::now().time_of_day(),
             if self.simulated { " (simulated)" } else { "" }
         ))
     }

@@ -21,14 +21,15 @@ use crate::cli::simulate::Exercises;
 use crate::cli::watch::WatchArgs;
 use crate::collect::dumps::{self, Dumps};
 use crate::collect::preload::{Collector, Settings};
-use crate::evidence::{self, Job, Marks};
+use crate::evidence::{self, Gap, Job, Marks, ProcessId};
 use crate::launch::libraries;
 use crate::launch::program::{self, Program};
 use crate::launch::relay::{self, Relay};
-use crate::report::model::{Body, Cause, Driver, Finding, Report, Severity, WatchSettings};
+use crate::report::model::{Body, Driver, Report, Severity, WatchSettings};
 use crate::report::output::{Format, Outputs, expand, write_to_stream};
 use crate::report::text::{self, Page};
 use crate::report::{brief, view};
+use crate::system::procfs::Stat;
 use crate::units;
 use gate::Gate;
 use live::LiveReporter;
@@ -73,7 +74,7 @@ pub fn run(args: &WatchArgs, global: &Global) -> anyhow::Result<u8> {
 struct Ending {
     status: Option<ExitStatus>,
     killed_on_hang: bool,
-    findings: Vec<Finding>,
+    gaps: Vec<Gap>,
     dumps: Vec<evidence::Dump>,
 }
 
@@ -85,6 +86,7 @@ struct Session<'a> {
     live: LiveReporter,
     dumps: Option<Dumps>,
     gate: Gate<'a>,
+    was_told_to_end: bool,
 }
 
 fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow::Result<u8> {
@@ -116,7 +118,16 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
         collector.insist_on_lines();
     }
     let live = LiveReporter::new(args.limits(), global.quiet, stamp.simulation.is_some());
-    let mut session = Session { args, quiet: global.quiet, stamp, collector, live, dumps, gate };
+    let mut session = Session {
+        args,
+        quiet: global.quiet,
+        stamp,
+        collector,
+        live,
+        dumps,
+        gate,
+        was_told_to_end: false,
+    };
 
     thread::scope(|scope| {
         let printer = Outlet::start(scope, |text: String| print(&text))?;
@@ -174,6 +185,8 @@ impl Session<'_> {
         saver: Option<&Outlet<Report>>,
     ) -> Ending {
         let (mut ending, mut saved) = (Ending::default(), Instant::now());
+        let started = Stat::of(program.pid).map_or(0, |stat| stat.started);
+        let id = ProcessId { pid: program.pid, started, ..ProcessId::default() };
         while program.status.is_none() {
             let has_changed = self.tick(program, relay);
             if has_changed {
@@ -182,9 +195,7 @@ impl Session<'_> {
             // The final report comes at once, so the finding is not printed before it.
             if self.args.kill_on_hang && program.status.is_none() && self.live.has_hang() {
                 ending.killed_on_hang = true;
-                ending
-                    .findings
-                    .extend(self.kill(program, relay).into_iter().map(gaps::left_behind));
+                ending.gaps.extend(self.kill(program, relay).into_iter().map(Gap::LeftBehind));
                 break;
             }
             let dump = self.collector.take_dump().map(|snapshot| self.live.dump(&snapshot));
@@ -197,7 +208,7 @@ impl Session<'_> {
             self.live.take_news().into_iter().chain(dump).for_each(|text| printer.offer(text));
         }
         self.collector
-            .finish(program.pid, program.status.map_or(evidence::Ending::Killed(None), Into::into));
+            .finish(&id, program.status.map_or(evidence::Ending::Killed(None), Into::into));
         ending
             .dumps
             .extend(self.dumps.take().into_iter().flat_map(|it| it.finish(&self.collector.job())));
@@ -212,6 +223,7 @@ impl Session<'_> {
             self.collector.request_dump();
         }
         if signalled.interrupted {
+            self.was_told_to_end = true;
             self.collector.expect_end();
         }
         self.collector.tick(signalled.resumed)
@@ -246,16 +258,37 @@ impl Session<'_> {
         let error = anyhow::Error::new(error)
             .context(format!("cannot run {}", self.args.program[0].display()));
         complain(&error);
-        let finding = Finding::setup(Cause::NotStarted, format!("{error:#}"))
-            .remedy("Check the program's name, PATH and permissions.");
-        let report = self.report(Some(&Ending { findings: vec![finding], ..Ending::default() }));
+        let gaps = vec![Gap::NotStarted(format!("{error:#}"))];
+        let report = self.report(Some(&Ending { gaps, ..Ending::default() }));
         outputs.save(&[report]).map(|()| status)
+    }
+
+    fn run(&self, job: &Job, ending: Option<&Ending>) -> evidence::Run {
+        let mut run = evidence::Run {
+            was_told_to_end: self.was_told_to_end,
+            gate: self.gate.rules.clone(),
+            ..Default::default()
+        };
+        run.gaps.extend(self.args.gate.baseline.as_ref().and_then(|_| gaps::without_lines(job)));
+        let Some(ending) = ending else { return run };
+        run.ending = ending.status.map_or(evidence::Ending::Killed(None), Into::into);
+        run.gaps.extend(ending.gaps.clone());
+        if ending.status.is_some() && job.processes.is_empty() {
+            run.gaps.push(Gap::NoCalls(
+                program::bar_to_preloading(&self.args.program[0]).map(Into::into),
+            ));
+        }
+        run.gaps.extend(
+            self.args.gate.warmup.filter(|_| self.collector.was_all_warmup()).map(Gap::AllWarmup),
+        );
+        run
     }
 
     /// With no ending, it is a report of the results so far.
     fn report(&mut self, ending: Option<&Ending>) -> Report {
         let dumps = ending.map(|ending| ending.dumps.clone()).unwrap_or_default();
-        let job = Job { dumps, ..self.collector.job() };
+        let mut job = Job { dumps, ..self.collector.job() };
+        job.run = Some(self.run(&job, ending));
         let Self { args, stamp, collector, gate, .. } = self;
         let (limits, status) = (args.limits(), ending.and_then(|ending| ending.status));
 
@@ -265,14 +298,11 @@ impl Session<'_> {
         (seen.timeline, seen.omitted_spans) = measurements::timeline(&job, collector.started_ns);
         seen.dump = self.live.last_dump.clone();
         let mut findings = analysis::findings(&job);
-        findings.extend(ending.into_iter().flat_map(|ending| ending.findings.clone()));
-        if status.is_some() && job.processes.is_empty() {
-            findings.push(gaps::nothing_seen(program::bar_to_preloading(&args.program[0])));
-        }
-        gate.judge(&job, &mut seen, &mut findings, ending.is_some());
+        gate.judge(&mut job, &mut seen, &mut findings, ending.is_some());
         let driver = job.processes.iter().find_map(|process| process.driver.clone());
         // The reports of other hosts may make a finding of a rank that has none by itself.
-        let has_ranks = job.processes.iter().any(|it| it.rank.is_some() || it.nccl.is_in_use());
+        let has_ranks =
+            job.processes.iter().any(|process| process.rank.is_some() || process.nccl.is_in_use());
         seen.evidence = (has_ranks || !findings.is_empty()).then(|| Box::new(worth_saving(job)));
 
         let settings = WatchSettings {
@@ -335,6 +365,7 @@ fn worth_saving(mut job: Job) -> Job {
             || process.unknown_call.is_some()
             || process.losses != Default::default()
     });
+    job.shorten();
     job
 }
 

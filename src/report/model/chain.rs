@@ -27,6 +27,9 @@ pub struct Root {
     /// it waits for itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Root>,
+    /// For a process at a standstill: whether it computes, so that its line is only a sample.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub busy: bool,
     /// How many launches from this line, or processes at it, it stands for.
     pub count: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -89,11 +92,27 @@ impl Root {
             exact: true,
             candidates: Vec::new(),
             members: Vec::new(),
+            busy: false,
             count: 1,
             tid: None,
             stream: None,
             grid: None,
             block: None,
+        }
+    }
+}
+
+impl Link {
+    pub fn to(root: &Root, text: String) -> Self {
+        let Root { what, pid, rank, exact, .. } = *root;
+        Self {
+            what,
+            name: root.name.clone(),
+            location: root.location.clone(),
+            pid,
+            rank,
+            text,
+            inferred: !exact,
         }
     }
 }

@@ -174,8 +174,18 @@ impl Finding {
         of_root.or_else(|| self.threads.first()?.location.as_ref())
     }
 
+    pub fn cause_name(&self) -> Option<&str> {
+        self.evidence.get("cause")?.as_str()
+    }
+
     pub fn has_cause(&self, cause: Cause) -> bool {
-        self.evidence.get("cause").is_some_and(|own| *own == name_of(cause))
+        self.cause_name() == Some(&name_of(cause))
+    }
+
+    /// Whether a baseline accepts it. None if there was no baseline to say.
+    pub fn is_accepted(&self) -> Option<bool> {
+        let has = |flag| self.evidence.contains_key(flag);
+        (has("accepted") || has("new")).then(|| has("accepted"))
     }
 
     /// Each as `test_model.py::test_loss`.
@@ -212,9 +222,8 @@ impl Finding {
         Self { root: Some(Box::new(root)), ..self }
     }
 
-    pub fn thread(mut self, thread: ThreadState) -> Self {
-        self.threads.push(thread);
-        self
+    pub fn details(self, sentences: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        sentences.into_iter().fold(self, Self::detail)
     }
 
     pub fn evidence(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {

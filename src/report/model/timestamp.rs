@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use chrono::{DateTime, Datelike, Utc};
+use chrono::{DateTime, Datelike, Timelike, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,12 @@ pub struct Timestamp(pub SystemTime);
 impl Timestamp {
     pub fn now() -> Self {
         Self(SystemTime::now())
+    }
+
+    /// `14:03:27 UTC`.
+    pub fn time_of_day(self) -> String {
+        let time = DateTime::<Utc>::from(self.0);
+        format!("{:02}:{:02}:{:02} UTC", time.hour(), time.minute(), time.second())
     }
 
     /// To the millisecond, as it is saved.

@@ -3,7 +3,7 @@
 use super::Block;
 use super::threads::{self, Detail};
 use crate::evidence::{Frame, shortened, without_parameters};
-use crate::report::model::{AttachMeasurements, Finding, name_of, process_name};
+use crate::report::model::{AttachMeasurements, Finding, Kind, name_of, process_name};
 use crate::units;
 
 const MOST_ROWS: usize = 12;
@@ -29,7 +29,7 @@ pub fn blocks(seen: &AttachMeasurements, findings: &[Finding]) -> Vec<Block> {
         blocks.extend(more(seen.processes.len()));
     }
     // A standstill's finding has the same sentences.
-    if !seen.places.is_empty() && findings.iter().all(|it| !it.evidence.contains_key("groups")) {
+    if !seen.places.is_empty() && findings.iter().all(|finding| finding.kind != Kind::Standstill) {
         blocks.push(Block::Heading("Where they are".into()));
         blocks.extend(seen.places.iter().take(MOST_ROWS).cloned().map(Block::Line));
         blocks.extend(more(seen.places.len()));

@@ -3,7 +3,7 @@
 use super::{Block, lines};
 use crate::evidence::{Frame, shortened};
 use crate::report::model::{
-    CallTime, Finding, Kind, Report, ThreadState, WatchMeasurements, WatchSettings, process_name,
+    CallTime, Report, ThreadState, WatchMeasurements, WatchSettings, process_name,
 };
 use crate::units;
 
@@ -61,14 +61,13 @@ pub fn blocks(settings: &WatchSettings, seen: &WatchMeasurements, report: &Repor
     let table = Block::table(["thread", "doing", "where"], rows);
     section("At the last dump signal", table, seen.dump.len(), MOST_UNFINISHED);
     blocks.extend(lines::blocks(seen, report.duration_s - settings.warmup_s.unwrap_or(0.0)));
-    // The times of a program that hung would only push the cause off the screen.
-    let is_hang =
-        |it: &Finding| matches!(it.kind, Kind::Hang | Kind::Deadlock) && it.root.is_some();
-    if report.findings.iter().any(is_hang) {
-        blocks = vec![Block::Verbose(blocks)];
+    // A healthy job hears next to nothing, and for any other the tables would push the cause off the screen.
+    let program = settings.program.join(" ");
+    let short = shortened(&program);
+    if short != program {
+        blocks.insert(0, Block::Line(format!("In full: {program}")));
     }
-    blocks.insert(0, Block::Line(format!("Program: {}", settings.program.join(" "))));
-    blocks
+    vec![Block::Line(format!("Program: {short}")), Block::Verbose(blocks)]
 }
 
 pub fn summary(seen: &WatchMeasurements) -> String {

@@ -13,7 +13,7 @@ fn explicit_waits_are_timed_but_are_no_finding() {
     let report = scratch.report();
     assert_eq!((&report["verdict"], findings(&report, "error").len()), (&"pass".into(), 0));
     assert!(of_kind(&report, "hidden-sync").iter().all(|it| it["call"] != "cuStreamSynchronize"));
-    assert!(outcome.stdout.is_empty() && outcome.stderr.contains("Time blocked, by call"));
+    assert!(outcome.stdout.is_empty() && outcome.stderr.lines().count() <= 12);
     let sites = list(&report["measurements"]["sites"]);
     expect_at(
         sites.iter().find(|it| it["call"] == "cuStreamSynchronize").unwrap(),

@@ -34,7 +34,7 @@ fn line_through<'a>(report: &'a Value, function: &str) -> &'a Value {
 
 #[test]
 fn every_wait_is_counted_at_its_line_though_the_program_ends_at_once() {
-    let (scratch, text, report) = waits("--threshold 20s --html page.html", "counted", 0);
+    let (scratch, text, report) = waits("-v --threshold 20s --html page.html", "counted", 0);
     assert_eq!(report["findings"], json!([]));
     for (through, mark, count, hidden) in [
         ("item", "item", 30, true),
@@ -57,7 +57,7 @@ fn every_wait_is_counted_at_its_line_though_the_program_ends_at_once() {
 
 #[test]
 fn a_librarys_synchronize_is_hidden_unless_the_line_asks_for_it() {
-    let (_, _, report) = waits("--threshold 200ms", "slow", 0);
+    let (_, _, report) = waits("--threshold 200ms --fail-on hidden-sync", "slow", 1);
     let finding = only(&report, "hidden-sync");
     expect_at(&finding["root"], WAITS, "slow and hidden");
     assert_eq!(finding["evidence"]["through"], "nonzero");
@@ -148,7 +148,7 @@ fn a_retry_has_its_cost_and_late_calls_have_their_lines() {
 
 #[test]
 fn a_report_of_too_many_lines_says_what_it_leaves_out() {
-    let (scratch, text, report) = waits("--threshold 20s", "many_lines 7000", 0);
+    let (scratch, text, report) = waits("-v --threshold 20s", "many_lines 7000", 0);
     let (lines, omitted) =
         (list(&report["measurements"]["lines"]), &report["measurements"]["omitted_lines"]);
     // The library's own start has a line too.

@@ -6,7 +6,7 @@ use super::Tracker;
 use crate::abi::record::{self, CallEvent, EventKind, Registers};
 use crate::abi::{Call, Code, Role};
 use crate::collect::helpers::Helpers;
-use crate::collect::preload::counts;
+use crate::collect::preload::{counts, streams};
 use crate::evidence::{CallRun, Entry, Nccl, ProcessState, StackId, Stall, Thread, WaitKind, Work};
 use crate::inspect::KnownThread;
 use crate::system::procfs::Stat;
@@ -14,36 +14,24 @@ use crate::system::procfs::Stat;
 const LAST_CALLS: usize = 6;
 
 impl Tracker {
-    /// Whether a state is of this process, and not of an earlier or a later one with its id.
-    pub fn is_pictured_in(&self, state: &ProcessState) -> bool {
-        state.pid == self.process.pid
-            && (self.looked_ns.0..=self.looked_ns.1).contains(&state.now_ns)
-    }
-
     /// None if the counts are not known.
     pub fn nccl(&self) -> Option<Nccl> {
         let own = || Nccl {
-            unfinished: self.communicators.unfinished(&self.area, &self.waits),
+            unfinished: self.communicators.unfinished(&self.area, &self.history.waits),
             ..self.communicators.evidence(&self.area, &self.graphs).abridged()
         };
         if self.publisher.is_some() { Some(own()) } else { counts::read(&self.area) }
     }
 
-    pub(super) fn work(&self, now_ns: u64) -> Work {
-        self.work_with(&self.communicators.unfinished(&self.area, &self.waits), now_ns)
+    pub(super) fn work(&self) -> Work {
+        self.work_with(&self.communicators.unfinished(&self.area, &self.history.waits))
     }
 
-    fn work_with(&self, transfers: &[Entry], now_ns: u64) -> Work {
-        let awaited = self.waits.iter().map(|wait| wait.span.op);
-        let awaited: Vec<_> = awaited.chain(transfers.iter().map(|it| it.op)).flatten().collect();
-        self.streams.work(
-            &self.area,
-            &self.graphs,
-            &self.pauses,
-            &awaited,
-            now_ns,
-            self.settings.marks,
-        )
+    fn work_with(&self, transfers: &[Entry]) -> Work {
+        let awaited = self.history.waits.iter().map(|wait| wait.span.op);
+        let awaited: Vec<_> =
+            awaited.chain(transfers.iter().map(|entry| entry.op)).flatten().collect();
+        streams::work(&self.area, &self.graphs, &self.history, &awaited, self.settings.marks)
     }
 
     fn live_threads(&self) -> impl Iterator<Item = (u32, &record::Thread)> {
@@ -54,7 +42,7 @@ impl Tracker {
         let known = |(tid, thread): (u32, &record::Thread)| {
             let Registers { pc, sp, fp } = thread.caller.read();
             // NCCL's own driver calls have overwritten the registers of the call to it.
-            let is_in_call = self.waits.iter().any(|it| {
+            let is_in_call = self.history.waits.iter().any(|it| {
                 it.kind == WaitKind::Call && it.span.tid == tid && it.span.call.role() != Role::Nccl
             });
             KnownThread {
@@ -67,9 +55,14 @@ impl Tracker {
     }
 
     /// All that the record says of the process now. Its stacks come with [`Self::complete`].
-    pub fn describe(&mut self, now_ns: u64, helpers: &Helpers) -> (ProcessState, Vec<KnownThread>) {
+    pub fn describe(
+        &mut self,
+        stalls: Vec<Stall>,
+        helpers: &Helpers,
+    ) -> (ProcessState, Vec<KnownThread>) {
         let thread = |(tid, slot): (u32, &record::Thread)| {
-            let wait = |kind| self.waits.iter().find(|it| it.kind == kind && it.span.tid == tid);
+            let wait =
+                |kind| self.history.waits.iter().find(|it| it.kind == kind && it.span.tid == tid);
             let span = |kind| wait(kind).map(|wait| wait.span.clone());
             let call = span(WaitKind::Call).or_else(|| span(WaitKind::Polling));
             Thread {
@@ -88,40 +81,22 @@ impl Tracker {
         };
         let nccl = self.nccl().unwrap_or_else(Nccl::unknown);
         let state = ProcessState {
-            parent: Stat::of(self.process.pid).map(|stat| stat.parent),
-            stalls: self
-                .overdue()
-                .map(|wait| Stall { wait: wait.clone(), has_ended: false })
-                .collect(),
+            parent: Stat::of(self.history.process.pid).map(|stat| stat.parent),
+            stalls,
             threads: self.live_threads().map(thread).collect(),
-            work: self.work_with(&nccl.unfinished, now_ns),
+            work: self.work_with(&nccl.unfinished),
             nccl,
-            ..self.bare_state(now_ns)
+            ..self.history.bare_state()
         };
-        if !state.stalls.is_empty() {
-            self.described = self.waits.iter().map(|wait| wait.id()).collect();
-        }
-        self.history.new_sites.extend(sites_of(&state));
-        self.attend(helpers);
+        self.history.incidents.new_sites.extend(sites_of(&state));
+        self.exchange_with(helpers);
         (state, self.known_threads())
-    }
-
-    fn bare_state(&self, now_ns: u64) -> ProcessState {
-        ProcessState {
-            pid: self.process.pid,
-            rank: self.process.rank,
-            command: self.process.command.clone(),
-            ending: self.process.ending,
-            now_ns,
-            launches_block: self.process.launches_block,
-            ..ProcessState::default()
-        }
     }
 
     /// Adds the stacks of the state's call sites, and gives the threads that have left their calls.
     pub fn complete(&self, state: &mut ProcessState) -> Vec<u32> {
         for site in sites_of(state) {
-            state.stacks.set(site, self.process.stacks.frames(Some(site)));
+            state.stacks.set(site, self.history.process.stacks.frames(Some(site)));
         }
         let mut moved = Vec::new();
         for thread in state.threads.iter_mut().filter(|thread| !thread.is_polling) {
@@ -141,8 +116,8 @@ impl Tracker {
 
     /// The state of a process that has ended with a callback which never ran.
     pub fn take_lost_callback(&mut self) -> Option<ProcessState> {
-        let stalls = vec![Stall { wait: self.lost_callback.take()?, has_ended: false }];
-        let mut state = ProcessState { stalls, ..self.bare_state(self.looked_ns.1) };
+        let stalls = vec![Stall::new(self.history.lost_callback.take()?)];
+        let mut state = ProcessState { stalls, ..self.history.bare_state() };
         self.complete(&mut state);
         Some(state)
     }

@@ -11,7 +11,7 @@ use crate::evidence::{Process, Times, Totals, Wait, WaitKind};
 
 impl Tracker {
     pub(super) fn cited_threads(&self) -> HashSet<u32> {
-        let Process { incidents, contexts, unfinished, timeline, .. } = &self.process;
+        let Process { incidents, contexts, unfinished, timeline, .. } = &self.history.process;
         let calls = incidents.iter().flat_map(|incident| incident.calls());
         let calls = calls.chain(contexts.iter().map(|contexts| &contexts.example));
         calls
@@ -23,16 +23,7 @@ impl Tracker {
     /// The process's evidence, with its totals brought up to date.
     pub fn evidence(&mut self) -> Process {
         self.count();
-        self.with_losses(self.process.clone())
-    }
-
-    pub fn into_process(mut self) -> Process {
-        self.count();
-        let process = std::mem::take(&mut self.process);
-        self.with_losses(process)
-    }
-
-    fn with_losses(&self, mut process: Process) -> Process {
+        let mut process = self.history.evidence();
         process.losses.details += self.area.queue.dropped_details();
         process.losses.failures += self.area.queue.dropped_failures();
         process.losses.calls += self.area.dropped_calls.load(Relaxed);
@@ -54,9 +45,9 @@ impl Tracker {
                 }
             }
         }
-        self.process.totals = totals;
-        self.process.nccl = self.communicators.evidence(&self.area, &self.graphs);
-        self.lines.count(&self.area, &mut self.process);
+        self.history.process.totals = totals;
+        self.history.process.nccl = self.communicators.evidence(&self.area, &self.graphs);
+        self.lines.count(&self.area, &mut self.history.process);
         if self.settings.keeps_timeline {
             let recent =
                 self.area.used_threads().iter().flat_map(Thread::recent).filter_map(|event| {
@@ -66,16 +57,18 @@ impl Tracker {
                     })
                 });
             let others = self
+                .history
                 .waits
                 .iter()
                 .filter(|it| it.kind <= WaitKind::Polling)
-                .chain(&self.history.slow_calls);
+                .chain(&self.history.incidents.slow_calls);
             let distinct: BTreeMap<_, _> =
                 recent.chain(others.cloned()).map(|it| (it.span.id(), it)).collect();
-            self.process.timeline = distinct.into_values().collect();
+            self.history.process.timeline = distinct.into_values().collect();
         }
         let name = |tid: u32| Some((tid.to_string(), self.names.get(&tid)?.clone()));
-        self.process.thread_names = self.cited_threads().into_iter().filter_map(name).collect();
+        self.history.process.thread_names =
+            self.cited_threads().into_iter().filter_map(name).collect();
     }
 }
 

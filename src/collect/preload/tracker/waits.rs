@@ -9,14 +9,16 @@ use crate::abi::record::{CallEvent, EventKind, Flags, Stream, Thread};
 use crate::abi::{Call, Code};
 use crate::collect::preload::{poll_gap, streams};
 use crate::evidence::{CallSpan, HostMemory, Wait, WaitKind};
+use crate::history::fact::Callbacks;
 use crate::inspect;
 use crate::system::procfs;
 
-const LONG_WAIT: Duration = Duration::from_millis(500);
+/// After this long in one wait, a thread is checked to be still alive.
+const CHECK_AFTER: Duration = Duration::from_millis(500);
 const MOST_NAMES: usize = 8192;
 
 impl Tracker {
-    pub(super) fn threads_waits(&mut self, now_ns: u64) -> Vec<Wait> {
+    pub(super) fn threads_waits(&mut self, now_ns: u64, is_alive: bool) -> Vec<Wait> {
         if self.names.len() > MOST_NAMES {
             let live: HashSet<_> =
                 self.area.used_threads().iter().map(|it| it.tid.load(Relaxed)).collect();
@@ -32,10 +34,22 @@ impl Tracker {
             self.names.entry(tid).or_insert_with(|| name_of(thread));
 
             let last_poll_ns = thread.last_poll_ns.load(Relaxed);
-            let polling =
-                thread.polling.read().filter(|_| self.pauses.awake(last_poll_ns, now_ns) < gap);
+            let polling = thread
+                .polling
+                .read()
+                .filter(|_| self.history.pauses.awake(last_poll_ns, now_ns) < gap);
             let polling = polling.and_then(|first| self.span(&first, last_poll_ns));
-            let unreturned = |event| self.span(&CallEvent { ended_ns: 0, ..event }, now_ns);
+            let unreturned = |event: CallEvent| {
+                let earlier_calls = self
+                    .area
+                    .sites
+                    .get(event.site)
+                    .map_or(0, |site| site.waits.count.load(Relaxed));
+                Some(CallSpan {
+                    earlier_calls,
+                    ..self.span(&CallEvent { ended_ns: 0, ..event }, now_ns)?
+                })
+            };
             // One of a loop's many queries is no wait of its own.
             let call = thread
                 .call
@@ -55,8 +69,12 @@ impl Tracker {
             ];
             // A thread that leaves by the bare system call tells the shim nothing.
             let is_long =
-                spans.iter().flat_map(|(_, span)| span).any(|span| span.time >= LONG_WAIT);
-            if is_long && !self.is_over && !procfs::has_thread(self.process.pid, tid) {
+                spans.iter().flat_map(|(_, span)| span).any(|span| span.time >= CHECK_AFTER);
+            let has_thread = || match is_alive {
+                true => procfs::has_thread(self.history.process.pid, tid),
+                false => self.history.waits.iter().any(|wait| wait.span.tid == tid),
+            };
+            if is_long && !has_thread() {
                 continue;
             }
             waits.extend(
@@ -66,11 +84,29 @@ impl Tracker {
         waits
     }
 
+    pub(super) fn callbacks(&self, now_ns: u64) -> Callbacks {
+        let is_callback = |event: &CallEvent| event.kind == EventKind::CALLBACK;
+        let moment =
+            |event: &CallEvent| if is_callback(event) { event.ended_ns } else { event.began_ns };
+        let last = self
+            .area
+            .used_threads()
+            .iter()
+            .filter_map(|thread| thread.recent().next())
+            .max_by_key(moment);
+        Callbacks {
+            queued: streams::queued_callbacks(&self.area.streams)
+                .filter_map(|event| self.span(&event, now_ns))
+                .collect(),
+            last: last.filter(is_callback).and_then(|event| self.span(&event, now_ns)),
+        }
+    }
+
     /// A call or callback, as it stood at `until_ns` if it had not ended by then.
     pub(super) fn span(&self, event: &CallEvent, until_ns: u64) -> Option<CallSpan> {
         let (call, flags) = (Call::from_number(event.call)?, event.flags);
         let ended_ns = Some(event.ended_ns).filter(|&ns| ns != 0);
-        let time = self.pauses.awake(event.began_ns, ended_ns.unwrap_or(until_ns));
+        let time = self.history.pauses.awake(event.began_ns, ended_ns.unwrap_or(until_ns));
         let memories =
             [(Flags::PAGEABLE, HostMemory::Pageable), (Flags::PINNED, HostMemory::Pinned)];
         let has_backlog = call.role().queues_work() && event.kind != EventKind::CALLBACK;

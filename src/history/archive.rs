@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::mem::{Discriminant, discriminant};
 
 use crate::abi::{Call, Code};
-use crate::evidence::{Ending, Facts, Frame, Incident, Omitted, Pointer, Process};
+use crate::evidence::{Ending, Facts, Frame, Incident, Omitted, Pointer, Process, ProcessId};
 
 /// This many are kept whatever they did. Of the rest, only those with a new kind of incident are.
 const MOST_RECENT: usize = 512;
@@ -28,7 +28,7 @@ impl Archive {
         self.omitted.lines.add(std::mem::take(&mut process.lines));
         self.recent.push_back(process);
         if let Some(old) = self.recent.iter_mut().rev().nth(MOST_TIMELINES) {
-            old.timeline = Vec::new();
+            (old.timeline, old.intervals) = (Vec::new(), Vec::new());
         }
         if self.recent.len() > MOST_RECENT
             && let Some(oldest) = self.recent.pop_front()
@@ -67,9 +67,11 @@ impl Archive {
         self.notable.iter().chain(&self.recent)
     }
 
-    pub fn set_ending(&mut self, pid: u32, ending: Ending) {
-        let process =
-            self.recent.iter_mut().rfind(|it| it.pid == pid && it.ending != Ending::Replaced);
+    pub fn set_ending(&mut self, id: &ProcessId, ending: Ending) {
+        let process = self
+            .recent
+            .iter_mut()
+            .rfind(|process| process.id() == *id && process.ending != Ending::Replaced);
         process.into_iter().for_each(|process| process.ending = ending);
     }
 }

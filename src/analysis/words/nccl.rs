@@ -95,3 +95,12 @@ pub fn fate(ending: Ending) -> String {
         Ending::Running => "was still running".into(),
     }
 }
+
+/// `is in save at io.py:12`, for a rank that the others miss.
+pub fn whereabouts(ending: Option<Ending>, place: Option<&str>) -> String {
+    match (ending, place) {
+        (Some(ending), _) => fate(ending),
+        (None, Some(place)) => format!("is {place}"),
+        (None, None) => "is somewhere that was not saved".into(),
+    }
+}

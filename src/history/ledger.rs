@@ -8,7 +8,7 @@ use crate::evidence::{CallSpan, CreatedContexts, Pointer, Times};
 
 /// Freed pointers are remembered in two generations of this many.
 const GENERATION: usize = 1 << 12;
-const MOST_LIVE: usize = 1 << 20;
+const MOST_LIVE: usize = 1 << 18;
 const MOST_TEARDOWNS: usize = 1024;
 const MOST_THREADS: usize = 1024;
 /// Bringing a context up or down takes tens of milliseconds. A quicker retain or release only

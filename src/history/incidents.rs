@@ -4,12 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
+use super::backlogs::Backlogs;
 use super::captures::Captures;
+use super::fact::Returned;
 use super::ledger::Ledger;
 use super::retries::{Request, Retries};
 use crate::abi::{Call, Code, Role, clock};
 use crate::evidence::{
-    CallSpan, Facts, HostMemory, Incident, Pointer, Process, StackId, Times, Wait, WaitKind,
+    CallId, CallSpan, Facts, HostMemory, Incident, Pointer, Process, StackId, Times, Wait,
+    WaitKind, Work,
 };
 
 /// An incident is complete once the other threads have had this long to record their part in it.
@@ -21,22 +24,29 @@ const MOST_SLOW_CALLS: usize = 1024;
 const MOST_COMPANIONS: usize = 16;
 const MOST_SLOW_SITES: usize = 512;
 const MOST_SITES: usize = 4096;
+/// So many slow calls keep their backlog: the longest.
+const MOST_BACKLOGS: usize = 24;
 
 #[derive(Default)]
-pub struct History {
-    pub ledger: Ledger,
+pub struct Incidents {
+    pub backlogs: Backlogs,
+    /// Whether some calls were never reported.
+    pub has_lost_calls: bool,
+    threshold: Duration,
+    ledger: Ledger,
     captures: Captures,
     retries: Retries,
     /// Slow calls and failed allocations that began before this are left out.
     warm_ns: u64,
-    /// The first call that returned a device error.
-    pub fault: Option<CallSpan>,
+
     pub slow_calls: VecDeque<Wait>,
     unsettled: VecDeque<(Unsettled, CallSpan)>,
     /// Where each kind of incident is in the process's list.
     indices: HashMap<Key, usize>,
     /// The sites that incidents have come to refer to.
     pub new_sites: Vec<StackId>,
+    /// The longest slow call from each site.
+    longest: HashMap<StackId, Duration>,
 }
 
 enum Unsettled {
@@ -55,13 +65,48 @@ struct Key {
     traits: [bool; 3],
 }
 
-impl History {
-    pub fn new(warm_ns: u64) -> Self {
-        Self { warm_ns, ..Self::default() }
+impl Incidents {
+    pub fn new(threshold: Duration, warm_ns: u64) -> Self {
+        Self { threshold, warm_ns, ..Self::default() }
+    }
+
+    pub(super) fn on_return(&mut self, returned: &Returned, process: &mut Process) {
+        let Returned { ref call, argument, python_frames, is_failure } = *returned;
+        self.follow(call, argument, process);
+        self.follow_retries(call, Request { bytes: argument, python: python_frames }, process);
+        if is_failure && !call.code.is_sticky() {
+            self.failed(call, process);
+        }
+    }
+
+    pub(super) fn on_fault(&mut self, call: CallSpan, work: Work, process: &mut Process) {
+        self.new_sites.extend(work.stack_ids());
+        self.add(Facts::DeviceFault(work), call, process);
+    }
+
+    /// Says whether the collector is to read now what a blocked call waits behind. A site needs
+    /// that only for its longest call.
+    pub fn claim_backlog(&mut self, wait: &Wait, now_ns: u64) -> bool {
+        let call = &wait.span;
+        let longest = || call.stack.and_then(|site| self.longest.get(&site).copied());
+        wait.kind == WaitKind::Call
+            && call.time >= self.threshold / 2
+            && call.began_ns >= self.warm_ns
+            && call.call.role() != Role::Nccl
+            && !call.call.role().is_startup()
+            && longest().is_none_or(|longest| call.time >= longest / 2)
+            && self.backlogs.claim_reading(call, now_ns)
+    }
+
+    /// The calls that have a backlog, have returned, and did not name a stream themselves.
+    pub fn calls_without_stream(&self) -> impl Iterator<Item = CallId> {
+        let calls =
+            self.unsettled.iter().filter(|(_, call)| call.op.is_none()).map(|(_, call)| call.id());
+        calls.filter(|&call| self.backlogs.calls().any(|known| known == call))
     }
 
     /// Follows any call that has returned, in case it is an allocation.
-    pub fn follow_retries(&mut self, call: &CallSpan, request: Request, process: &mut Process) {
+    fn follow_retries(&mut self, call: &CallSpan, request: Request, process: &mut Process) {
         let allocates = call.call.role() == Role::Allocate || call.call == Call::MemCreate;
         if allocates && call.began_ns >= self.warm_ns {
             let known = self.retries.allocated(call, request);
@@ -70,21 +115,20 @@ impl History {
     }
 
     /// Completes every incident, once the process has ended.
-    pub fn end(&mut self, process: &mut Process) {
+    pub(super) fn finish(&mut self, process: &mut Process) {
         self.settle(u64::MAX, &[], process);
         self.retries.give_up().into_iter().for_each(|(facts, call)| self.add(facts, call, process));
     }
 
-    /// Follows a call that has returned. `extra` is that of its event.
-    pub fn follow(&mut self, call: &CallSpan, extra: u64, process: &mut Process) {
+    fn follow(&mut self, call: &CallSpan, argument: u64, process: &mut Process) {
         match call.call.role() {
             Role::EndCapture => self.capture_ended(call, process),
             _ if call.code != Code::SUCCESS => {}
-            Role::Allocate => self.ledger.allocated(call, extra),
+            Role::Allocate => self.ledger.allocated(call, argument),
             Role::Free => self.ledger.freed(call),
-            Role::BeginCapture => self.captures.began(call, extra),
+            Role::BeginCapture => self.captures.began(call, argument),
             Role::CreateContext | Role::RetainContext | Role::EndContext => {
-                self.ledger.context_call(call, extra as u32, &mut process.contexts);
+                self.ledger.context_call(call, argument as u32, &mut process.contexts);
                 let repeated =
                     process.contexts.iter().filter(|contexts| contexts.creating.count > 1);
                 self.new_sites.extend(repeated.filter_map(|contexts| contexts.example.stack));
@@ -104,8 +148,8 @@ impl History {
         }
     }
 
-    /// Takes any failure but a device fault. `is_whole` is whether no event has been dropped.
-    pub fn failed(&mut self, call: &CallSpan, is_whole: bool, process: &mut Process) {
+    /// Takes any failure but a device fault.
+    fn failed(&mut self, call: &CallSpan, process: &mut Process) {
         self.new_sites.extend(call.stack);
         if call.code == Code::DEINITIALIZED {
             self.add(Facts::AfterTeardown, call.clone(), process);
@@ -122,14 +166,18 @@ impl History {
             // Freeing null frees nothing, and is the usual way to wake the runtime.
             _ if call.object == 0 => {}
             _ => self.add(
-                Facts::FailedFree(self.ledger.explain(call, is_whole)),
+                Facts::FailedFree(self.ledger.explain(call, !self.has_lost_calls)),
                 call.clone(),
                 process,
             ),
         }
     }
 
-    pub fn slow(&mut self, wait: Wait, process: &mut Process) {
+    /// Takes a call or a callback that is over, in case it was slow.
+    pub(super) fn on_end(&mut self, wait: Wait, process: &mut Process) {
+        if wait.span.time < self.threshold {
+            return drop(self.backlogs.take(wait.span.id()));
+        }
         if self.slow_calls.len() >= MOST_SLOW_CALLS {
             self.slow_calls.pop_front();
         }
@@ -149,7 +197,7 @@ impl History {
     }
 
     /// Completes the incidents about which all is known, given what is still in flight.
-    pub fn settle(&mut self, now_ns: u64, waits: &[Wait], process: &mut Process) {
+    pub(super) fn settle(&mut self, now_ns: u64, waits: &[Wait], process: &mut Process) {
         while let Some((_, call)) = self.unsettled.front() {
             let ended_ns = call.ended_ns.unwrap_or(call.began_ns);
             let overlaps =
@@ -170,37 +218,66 @@ impl History {
             Unsettled::Slow => {
                 let calls = self.slow_calls.iter().filter(|wait| wait.kind == WaitKind::Call);
                 let mut others: Vec<_> =
-                    calls.map(|wait| &wait.span).filter(|it| ended_with(it, &call)).collect();
+                    calls.map(|wait| &wait.span).filter(|other| ended_with(other, &call)).collect();
                 others.sort_by_key(|other| other.began_ns);
                 Facts::Slow {
                     ended_with: others.into_iter().take(MOST_COMPANIONS).cloned().collect(),
+                    backlog: self.backlogs.take(call.id()),
                 }
             }
         };
         self.add(facts, call, process);
     }
 
-    pub fn add(&mut self, facts: Facts, call: CallSpan, process: &mut Process) {
+    fn add(&mut self, facts: Facts, call: CallSpan, process: &mut Process) {
         let is_slow = matches!(facts, Facts::Slow { .. });
-        let incident = Incident { times: Times::once(call.time), call, facts };
+        let mut incident = Incident { times: Times::once(call.time), call, facts };
         let key = key(&incident, process.first_work_ns);
-        let new_sites = incident.calls().into_iter().filter_map(|call| call.stack);
-        match self.indices.get(&key).map(|&index| &mut process.incidents[index]) {
-            Some(known) => {
+        let index = match self.indices.get(&key) {
+            Some(&index) => {
+                let known = &mut process.incidents[index];
                 known.times.add(incident.times);
-                if is_slow && incident.call.time > known.call.time {
-                    (known.call, known.facts) = (incident.call, incident.facts);
+                if !is_slow || incident.call.time <= known.call.time {
+                    return;
                 }
+                incident.times = known.times;
+                *known = incident;
+                index
             }
             // Slow calls must leave room for failures.
-            None if is_slow && self.indices.len() >= MOST_SLOW_SITES => process.losses.details += 1,
-            None if self.indices.len() >= MOST_SITES => process.losses.failures += 1,
+            None if is_slow && self.indices.len() >= MOST_SLOW_SITES => {
+                return process.losses.details += 1;
+            }
+            None if self.indices.len() >= MOST_SITES => return process.losses.failures += 1,
             None => {
-                self.new_sites.extend(new_sites);
                 self.indices.insert(key, process.incidents.len());
                 process.incidents.push(incident);
+                process.incidents.len() - 1
             }
+        };
+        if is_slow {
+            drop_least_backlog(&mut process.incidents);
         }
+        let incident = &process.incidents[index];
+        self.new_sites.extend(incident.calls().into_iter().filter_map(|call| call.stack));
+        if let Facts::Slow { backlog, .. } = &incident.facts {
+            self.longest.extend(incident.call.stack.map(|site| (site, incident.call.time)));
+            self.new_sites.extend(backlog.iter().flat_map(|backlog| backlog.work.stack_ids()));
+        }
+    }
+}
+
+fn drop_least_backlog(incidents: &mut [Incident]) {
+    let mut backlogs = Vec::new();
+    for Incident { call, facts, .. } in incidents {
+        if let Facts::Slow { backlog: backlog @ Some(_), .. } = facts {
+            backlogs.push((call.time, backlog));
+        }
+    }
+    if backlogs.len() > MOST_BACKLOGS
+        && let Some((_, least)) = backlogs.into_iter().min_by_key(|(time, _)| *time)
+    {
+        *least = None;
     }
 }
 

@@ -24,6 +24,9 @@ pub enum Facts {
     Slow {
         /// Other threads' slow calls that began earlier and returned with it, oldest first.
         ended_with: Vec<CallSpan>,
+        /// What the GPU had to do meanwhile, if that was seen.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        backlog: Option<Box<Backlog>>,
     },
     FailedFree(Pointer),
     /// A call failed with one of the codes of stream capture.
@@ -44,6 +47,16 @@ pub enum Facts {
     },
     /// The first call that returned a sticky error, and the work that was unfinished by then.
     DeviceFault(Work),
+}
+
+/// The unfinished work of a process, while one of its calls was blocked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Backlog {
+    pub work: Work,
+    /// The stream that the call's thread was working on: that of the call, or else of its next
+    /// operation, or else of its last.
+    pub own_stream: Option<u32>,
 }
 
 /// What is known of a pointer that could not be freed.
@@ -93,9 +106,11 @@ impl Incident {
     /// Every call that it mentions.
     pub fn calls(&self) -> Vec<&CallSpan> {
         let others = match &self.facts {
-            Facts::Slow { ended_with } => ended_with.iter().collect(),
+            Facts::Slow { ended_with, .. } => ended_with.iter().collect(),
             Facts::FailedFree(Pointer::ContextDestroyed(call) | Pointer::Freed(call)) => vec![call],
-            Facts::CaptureError { captures, .. } => captures.iter().map(|it| &it.begin).collect(),
+            Facts::CaptureError { captures, .. } => {
+                captures.iter().map(|capture| &capture.begin).collect()
+            }
             _ => Vec::new(),
         };
         [vec![&self.call], others].concat()

@@ -1,0 +1,258 @@
+//! What can be wrong, each with the facts that its sentences need.
+
+use std::time::Duration;
+
+use super::diagnosis::Diagnosis;
+use crate::abi::Call;
+use crate::evidence::{
+    CallSpan, Capture, CreatedContexts, Dump, DumpedKernel, Ending, Frame, KernelFault, Lane,
+    Loads, LockKind, Owner, Pointer,
+};
+use crate::report::model::Root;
+
+#[derive(Clone)]
+pub enum Problem {
+    // Waits in one process.
+    Cycle {
+        cycle: Cycle,
+        parent: Option<Root>,
+    },
+    /// A lock that nobody can release.
+    AbandonedLock {
+        kind: LockKind,
+        owner: Owner,
+        parent: Option<Root>,
+    },
+    /// The work that is waited for last moved this long ago.
+    LongQueue {
+        quiet: Duration,
+        holds_callback: bool,
+    },
+    StuckWork(Box<StuckWork>),
+    /// A callback has run for this long.
+    LongCallback(Duration),
+    /// A wait that no work on the device explains.
+    Blocked {
+        call: CallSpan,
+        launches_block: bool,
+    },
+    /// A call that is known only from stacks, with the kernels that cuda-gdb found if it was asked.
+    SampledCall {
+        debugger: Option<Vec<DumpedKernel>>,
+    },
+    LostCallback,
+    Silence,
+    Standstill(Box<Standstill>),
+
+    // Ranks.
+    Mismatch(Mismatch),
+    OppositeOrders {
+        sides: Vec<Vec<u32>>,
+        has_minority: bool,
+        spans_communicators: bool,
+    },
+    MissingRank(Box<MissingRank>),
+    /// A rank that ended before a collective for which no snapshot has a wait.
+    EndedRank {
+        meeting: Meeting,
+        ending: Ending,
+    },
+    /// Nothing is known of the `unseen` ranks, and the evidence of the `stale` ones is too old.
+    UnseenRanks {
+        meeting: Meeting,
+        unseen: Vec<u32>,
+        stale: Vec<u32>,
+    },
+    AllEntered(Meeting),
+    LiveGraph,
+    /// With where the ranks are that have not begun to end its communicator, if it ends one.
+    NcclCall {
+        laggards: Option<String>,
+    },
+
+    // Calls that have returned.
+    HiddenSync(Box<HiddenSync>),
+    /// With the capture that it broke, if one was seen.
+    CaptureConflict {
+        call: CallSpan,
+        capture: Option<Capture>,
+    },
+    FailedFree {
+        call: CallSpan,
+        pointer: Pointer,
+    },
+    /// With the name by which the program made the call.
+    LateCall {
+        call: CallSpan,
+        name: String,
+    },
+    OutOfMemory {
+        call: CallSpan,
+        bytes: u64,
+        was_retried: bool,
+    },
+    ForkedChild(CallSpan),
+    ContextChurn(CreatedContexts),
+    Recompile(Loads),
+    /// The call that told of it, and what keeps the guilty launch from being known exactly.
+    Fault {
+        call: CallSpan,
+        doubt: Option<Doubt>,
+    },
+
+    // GPU core dumps.
+    DumpedFault(Box<DumpedFault>),
+    /// It has no fault, and was not asked for.
+    DumpedRunning(Dump),
+    DumpUnreadable(Dump),
+}
+
+#[derive(Clone, Copy)]
+pub enum Cycle {
+    /// A call waits for a callback that has run for this long.
+    Callback {
+        time: Duration,
+        through_gil: bool,
+    },
+    OwnLock,
+    Gil,
+    Locks,
+    Joins,
+}
+
+/// Why the evidence leaves several candidates.
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    InGraph,
+    Untracked,
+    MarksOff,
+    Unmarked,
+    SparseMarks,
+    Concurrent,
+}
+
+#[derive(Clone)]
+pub struct StuckWork {
+    pub running: Duration,
+    pub is_launch: bool,
+    /// For a value wait: the address and the value.
+    pub value: Option<(u64, u64)>,
+    pub write: Option<QueuedWrite>,
+    pub connection: Option<SharedConnection>,
+    pub is_queue_full: bool,
+    pub doubt: Option<Doubt>,
+    pub sighting: Option<Sighted>,
+}
+
+/// A write that is queued for the address of a value wait.
+#[derive(Clone)]
+pub struct QueuedWrite {
+    pub location: Option<Frame>,
+    pub stream: String,
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone)]
+pub enum Obstacle {
+    TheWait,
+    Work(Box<Root>),
+    OneConnection,
+}
+
+#[derive(Clone)]
+pub struct SharedConnection {
+    pub connections: u32,
+    /// The call that is held up, and its line.
+    pub victim: Option<(Call, Option<Frame>)>,
+}
+
+/// What a dump or cuda-gdb adds to the record of a hang.
+#[derive(Clone)]
+pub struct Sighted {
+    /// The dump's file. None for cuda-gdb.
+    pub dump: Option<String>,
+    /// The kernels that are among the candidates, or all that run if none is.
+    pub kernels: Vec<DumpedKernel>,
+    pub has_match: bool,
+    pub graph_launch: Option<Frame>,
+    /// Whether the kernel may have been launched from a line that was not recorded.
+    pub has_gap: bool,
+}
+
+#[derive(Clone)]
+pub struct Standstill {
+    pub groups: Vec<ProcessGroup>,
+    /// Where all the processes are.
+    pub places: String,
+    pub unfinished: Option<Root>,
+    pub timeout: Option<Duration>,
+}
+
+/// Processes that are in the same place.
+#[derive(Clone)]
+pub struct ProcessGroup {
+    pub who: String,
+    pub text: String,
+}
+
+/// A collective, a send with its receive, or the making of a communicator.
+#[derive(Clone)]
+pub struct Meeting {
+    pub communicator: u64,
+    pub lane: Lane,
+    pub position: u64,
+    pub size: u32,
+    pub call: Call,
+    pub location: Option<Frame>,
+    /// The ranks that have entered it.
+    pub waiters: Vec<u32>,
+}
+
+#[derive(Clone)]
+pub struct Mismatch {
+    pub communicator: u64,
+    pub position: u64,
+    pub size: u32,
+    /// The ranks of each of the root's members.
+    pub sides: Vec<Vec<u32>>,
+    /// The ranks that differ from the majority, if there is one.
+    pub minority: Option<Vec<u32>>,
+}
+
+#[derive(Clone)]
+pub struct MissingRank {
+    pub meeting: Meeting,
+    /// Set if it ended before any other rank did.
+    pub ending: Option<Ending>,
+    /// Where it is, or where it last was.
+    pub place: Option<String>,
+    /// Where the other missing ranks are, and its own workers with their numbers.
+    pub others: Option<String>,
+    pub workers: Vec<(u64, String)>,
+    /// What it waits for itself.
+    pub own_wait: Option<Diagnosis>,
+}
+
+#[derive(Clone)]
+pub struct HiddenSync {
+    pub call: CallSpan,
+    pub launches_block: bool,
+    pub through: Option<String>,
+    /// How many calls of other threads it held up.
+    pub victims: u64,
+    /// The work or the rank that it waited for, if that was seen.
+    pub awaited: Option<Root>,
+}
+
+#[derive(Clone)]
+pub struct DumpedFault {
+    pub file: String,
+    pub fault: KernelFault,
+    /// Whether the dump ties it to a kernel, and whether the record has any launch to offer.
+    pub is_certain: bool,
+    pub is_recorded: bool,
+    pub graph_launch: Option<Frame>,
+    pub has_gap: bool,
+    /// The call that told of it, if one did.
+    pub call: Option<CallSpan>,
+}

@@ -1,0 +1,133 @@
+//! A week of a busy, troubled process, which must stay small in memory and in the report.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use super::*;
+use crate::evidence::{
+    BLOCK, Communicator, Frame, Job, Kernel, Op, Stacks, Stream, Terms, Thread, Work,
+};
+
+thread_local! {
+    /// The bytes that this thread has allocated and not freed, and the most that there have been.
+    static HEAP: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn count(change: isize) {
+    let (now, most) = HEAP.get();
+    HEAP.set((now + change, most.max(now + change)));
+}
+
+// SAFETY: the system's allocator does all the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Fifty frames of a framework, under two of the program's.
+fn add_stack(stacks: &mut Stacks, site: u32) {
+    let library = |depth: u32| {
+        let name = format!("Module{}.forward_with_a_long_name", (site * 7 + depth * 31) % 2000);
+        Frame::python(
+            name,
+            "/opt/venv/lib/python3.12/site-packages/torch/nn/modules/module.py".into(),
+            Some(depth % 2),
+        )
+    };
+    let own = |line| Frame::python("step".into(), "/home/job/train.py".into(), Some(line));
+    stacks.set(site, &Vec::from_iter((0..50).map(library).chain([own(site % 100), own(1)])));
+}
+
+fn work() -> Work {
+    let op = |position: u64| Op {
+        position,
+        call: Call::LaunchKernel,
+        queued_ns: position,
+        stack: Some(position as u32),
+        kernel: Some(Kernel { name: Some("kernel<".repeat(40)), grid: [9; 3], block: [9; 3] }),
+        object: 0,
+        awaits: None,
+        value: None,
+    };
+    let stream = |id| Stream { id, ops: (1..=30).map(op).collect(), ..Stream::default() };
+    Work { streams: (0..2).map(stream).collect(), ..Work::default() }
+}
+
+#[test]
+fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
+    let mut log = Log::new();
+    log.state.work = work();
+    log.state.threads =
+        (1..=16).map(|tid| Thread { tid, stack: Some(tid), ..Thread::default() }).collect();
+    (1..=30).for_each(|site| add_stack(&mut log.state.stacks, site));
+
+    let (mut round, mut rounds) = (0, 0..);
+    while log.now_ns < clock::nanos(seconds(7 * 24 * 3600)) {
+        round = rounds.next().unwrap();
+        // Every pointer is new, and every other one is never freed.
+        for address in (0..8).map(|index| 4096 * (8 * u64::from(round) + index)) {
+            log.call(Call::MemAlloc, address, 64, Code::SUCCESS);
+            log.call(Call::MemFree, address & !4096, 0, Code::SUCCESS);
+        }
+        log.begin_wait(round % 5000, 0);
+        log.step(if round % 200 == 0 { seconds(70) } else { seconds(20 + u64::from(round % 7)) });
+        let wait = log.open.clone().unwrap();
+        if log.history.incidents.claim_backlog(&wait, log.now_ns) && round % 16 == 0 {
+            log.tell(Fact::Blocked(wait.span.id(), work()));
+        }
+        log.end_wait(Code::SUCCESS);
+        (0..20).for_each(|_| log.step(seconds(1)));
+        let History { incidents, process, .. } = &mut log.history;
+        for site in incidents
+            .new_sites
+            .drain(..)
+            .filter(|&site| !process.stacks.contains(site))
+            .collect::<Vec<_>>()
+        {
+            add_stack(&mut process.stacks, site);
+        }
+    }
+
+    let mut process = log.history.evidence();
+    let (first, last) = (process.intervals[0], process.intervals[process.intervals.len() - 1]);
+    assert_eq!((first.began_ns, last.ended_ns), (clock::nanos(seconds(1)), log.now_ns));
+    assert!(first.ended_ns - first.began_ns > 1000 * (last.ended_ns - last.began_ns));
+    assert_eq!(
+        process.intervals.iter().map(|interval| interval.operations).sum::<u64>(),
+        u64::from(round) + 1
+    );
+
+    let terms = Terms { call: Call::NcclAllReduce, count: 1, data_type: 7, reduction: 0, root: 0 };
+    let mut communicator = Communicator::default();
+    communicator.collectives.push(&[(terms, None); BLOCK]);
+    process.nccl.communicators.push(communicator);
+
+    let mut job = Job {
+        processes: vec![process],
+        snapshots: log.looks.snapshots().cloned().collect(),
+        ..Job::default()
+    };
+    assert!(
+        job.snapshots
+            .iter()
+            .any(|snapshot| !snapshot.is_early && snapshot.stalls().next().is_some())
+    );
+    job.shorten();
+    let (memory, report) = (HEAP.get().1, serde_json::to_vec_pretty(&job).unwrap().len());
+    eprintln!("{memory} bytes in memory, {report} in the report");
+    assert!(memory < 64 << 20 && report < 2 << 20);
+}
