@@ -25,7 +25,7 @@ const MOST_COMPANIONS: usize = 16;
 const MOST_SLOW_SITES: usize = 512;
 const MOST_SITES: usize = 4096;
 /// So many slow calls keep their backlog: the longest.
-const MOST_BACKLOGS: usize = 24;
+const MOST_BACKLOGS: usize = 16;
 
 #[derive(Default)]
 pub struct Incidents {

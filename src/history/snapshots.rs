@@ -10,7 +10,7 @@ use crate::abi::Call;
 use crate::evidence::{Ending, ProcessState, Snapshot, StackId, Stall, Thread, Times, WaitKind};
 
 /// Of the snapshots whose stalls are all over, the longest are kept.
-const MOST_OVERDUE: usize = 6;
+const MOST_OVERDUE: usize = 4;
 const MOST_EARLY: usize = 2;
 /// Of those whose processes ended in their stalls, the first few and the last few are kept.
 const MOST_OTHERS: usize = 32;

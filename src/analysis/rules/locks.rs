@@ -119,6 +119,9 @@ fn may_be_handed_over(pid: u32, waiter: &Thread, lock: Lock) -> bool {
 pub fn is_free(view: &ProcessView, thread: &Thread) -> bool {
     let place = view.state.stacks.location(thread.stack);
     let sleeps = thread.blocker.is_some_and(|it| !matches!(it, Blocker::Gil | Blocker::Child(_)));
-    let may_be_own = place.map_or(thread.stack_gap.is_some(), |it| it.is_users());
+    // The driver gives its own threads such names.
+    let is_drivers = thread.name.as_ref().is_some_and(|name| name.starts_with("cuda"));
+    let may_be_own =
+        place.map_or(thread.stack_gap.is_some() && !is_drivers, |place| place.is_users());
     may_be_own && (!sleeps || thread.has_moved())
 }

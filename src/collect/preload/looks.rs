@@ -22,6 +22,13 @@ pub struct Taking {
     quiet: Duration,
 }
 
+impl Taking {
+    pub fn is_needless(&self) -> bool {
+        matches!(self.purpose, Purpose::Early { .. } | Purpose::Standstill { is_early: true })
+            && self.draft.snapshot.stalls().all(|(_, stall)| stall.has_ended)
+    }
+}
+
 impl Collector {
     /// Says whether there is news of a stall.
     pub(super) fn tick_looks(&mut self, tick: Tick) -> bool {

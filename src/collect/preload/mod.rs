@@ -196,6 +196,8 @@ impl Collector {
     pub fn finish(&mut self, program: &ProcessId, ending: Ending) {
         self.tick(false);
         self.looks.close();
+        // A healthy job's end does not wait for an early look that has come to nothing.
+        self.taking.take_if(|taking| !ending.is_failure() && taking.is_needless());
         self.trackers.iter_mut().for_each(|tracker| tracker.stop(&self.helpers));
         self.tick(false);
         let began = Instant::now();

@@ -89,9 +89,9 @@ impl LiveReporter {
                     stalls.iter().any(|stall| wait.stalls.contains(stall))
                 };
                 if self.open.extract_if(.., is_own).count() > 0 {
-                    page.block(&self.heading(&format!(
-                        "{}. The wait ended after {time}, and the program went on.",
-                        words::recovery(diagnosis)
+                    page.block(&self.heading(&words::recovery(diagnosis)));
+                    page.block(&Block::Line(format!(
+                        "It ended after {time}, and the program went on."
                     )));
                 }
             } else if self.open.iter().all(|(open, _)| *open != identity)

@@ -32,6 +32,7 @@ struct Log {
     open: Option<Wait>,
     callbacks: Vec<CallSpan>,
     operations: u64,
+    finished: u64,
     cpu: Duration,
     /// The looks so far, each with its time.
     taken: Vec<(Purpose, u64)>,
@@ -49,6 +50,7 @@ impl Log {
             open: None,
             callbacks: Vec::new(),
             operations: 0,
+            finished: 0,
             cpu: Duration::ZERO,
             taken: Vec::new(),
             state: ProcessState::default(),
@@ -96,6 +98,7 @@ impl Log {
             self.tell(Fact::Sampled(Sample {
                 waits: Vec::from_iter(self.open.clone()),
                 queued_operations: self.operations,
+                finished_operations: self.finished,
                 cpu: self.cpu,
                 callbacks: Callbacks { queued, last: None },
                 ..Sample::default()
@@ -135,6 +138,7 @@ impl Log {
 
     fn end_wait(&mut self, code: Code) {
         let span = self.open.take().unwrap().span;
+        self.finished = self.operations;
         self.returns(CallSpan { code, ..span }, 0);
         self.step(TICK);
     }

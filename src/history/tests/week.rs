@@ -78,19 +78,21 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
     let (mut round, mut rounds) = (0, 0..);
     while log.now_ns < clock::nanos(seconds(7 * 24 * 3600)) {
         round = rounds.next().unwrap();
-        // Every pointer is new, and every other one is never freed.
-        for address in (0..8).map(|index| 4096 * (8 * u64::from(round) + index)) {
+        // Every pointer is new, and most are never freed.
+        for address in (0..400).map(|index| 4096 * (400 * u64::from(round) + index)) {
             log.call(Call::MemAlloc, address, 64, Code::SUCCESS);
-            log.call(Call::MemFree, address & !4096, 0, Code::SUCCESS);
+            if address % 16384 == 0 {
+                log.call(Call::MemFree, address, 0, Code::SUCCESS);
+            }
         }
-        log.begin_wait(round % 5000, 0);
-        log.step(if round % 200 == 0 { seconds(70) } else { seconds(20 + u64::from(round % 7)) });
+        log.begin_wait(round, 0);
+        log.step(if round % 20 == 0 { seconds(70) } else { seconds(20 + u64::from(round % 7)) });
         let wait = log.open.clone().unwrap();
-        if log.history.incidents.claim_backlog(&wait, log.now_ns) && round % 16 == 0 {
+        if log.history.incidents.claim_backlog(&wait, log.now_ns) && round % 4 == 0 {
             log.tell(Fact::Blocked(wait.span.id(), work()));
         }
         log.end_wait(Code::SUCCESS);
-        (0..20).for_each(|_| log.step(seconds(1)));
+        (0..4).for_each(|_| log.step(seconds(150)));
         let History { incidents, process, .. } = &mut log.history;
         for site in incidents
             .new_sites
@@ -105,7 +107,7 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
     let mut process = log.history.evidence();
     let (first, last) = (process.intervals[0], process.intervals[process.intervals.len() - 1]);
     assert_eq!((first.began_ns, last.ended_ns), (clock::nanos(seconds(1)), log.now_ns));
-    assert!(first.ended_ns - first.began_ns > 1000 * (last.ended_ns - last.began_ns));
+    assert!(first.ended_ns - first.began_ns > 30 * (last.ended_ns - last.began_ns));
     assert_eq!(
         process.intervals.iter().map(|interval| interval.operations).sum::<u64>(),
         u64::from(round) + 1

@@ -75,7 +75,7 @@ fn a_hang_is_told_and_saved_at_once_and_lowered_when_it_ends() {
     let saved = || scratch.0.path().join("report.json").exists().then(|| scratch.report());
     until("the saved hang", || saved().filter(|report| report["verdict"] == "fail"));
     scratch.write("release", "");
-    assert!(running.finish().expect(0).stderr.contains("The wait ended after"));
+    assert!(running.finish().expect(0).stderr.contains("It ended after"));
     let report = scratch.report();
     assert_eq!([&report["verdict"], &only(&report, "hang")["severity"]], ["pass", "warning"]);
 }
