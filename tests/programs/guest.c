@@ -73,6 +73,13 @@ static void resets(void) {
     CHECK(cuStreamSynchronize(stream) || cuDevicePrimaryCtxReset_v2(0));
 }
 
+static void ends_idle(void) {
+    LAUNCH(stamp, stream, 0);
+    CHECK(cuStreamSynchronize(stream));
+}
+
+static void ends_busy(void) { LAUNCH(stamp, stream, FOREVER_MS); }
+
 static void queue_transfers(int count) {
     for (int i = 0; i < count; i++) {
         CHECK(i % 2 ? cuMemsetD8Async(cell, 0, LARGE, stream) : cuMemcpyDtoDAsync_v2(cell, cell, LARGE, stream));
@@ -134,6 +141,8 @@ int main(int count, char** words) {
     SCENE(destroys_during_query);
     SCENE(recaptures);
     SCENE(resets);
+    SCENE(ends_idle);
+    SCENE(ends_busy);
     SCENE(transfers);
     SCENE(stuck_among_transfers);
     SCENE(dependents);

@@ -121,7 +121,7 @@ fn destroy(intercepted: &mut InterceptedCall, context: u64) {
     let is_own = |stream: &Stream| stream.context.load(Relaxed) == context;
     let nobody = {
         let _exclusion = querier::exclude(None);
-        pages::give_back(intercepted, context);
+        pages::give_back(all, context);
         owners::remove(context);
         streams::forget(all, is_own);
         pages::set_aside(all, context)
@@ -158,7 +158,7 @@ fn end_primary(intercepted: &mut InterceptedCall, device: u32, is_likely: bool) 
     let _exclusion = querier::exclude(None);
     let before = generation(device);
     if is_likely && before.is_some() {
-        pages::give_back(intercepted, owner);
+        pages::give_back(all, owner);
     }
     intercepted.invoke();
     // Another thread may have started the context again by now.

@@ -9,7 +9,7 @@ use crate::abi::record::EXITING;
 use crate::calls::{captures, failure, streams};
 use crate::hooks::{arch, lookup, weak};
 use crate::process::{attach, sys};
-use crate::progress::querier;
+use crate::progress::{pages, querier};
 use crate::stacks::autograd;
 
 const LONGEST_COMMAND: usize = 4096;
@@ -36,6 +36,7 @@ extern "C" fn on_load(count: c_int, arguments: *mut *const c_char) {
     ARGUMENT_COUNT.store(count as usize, Relaxed);
     sys::pthread_atfork(None, None, Some(on_fork));
     sys::keeping_errno(admit_helpers);
+    pages::look_for_tool();
     weak::unbind();
 }
 

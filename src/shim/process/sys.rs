@@ -71,6 +71,7 @@ unsafe extern "C" {
     safe fn pthread_sigmask(how: c_int, set: &[u64; 16], before: &mut [u64; 16]) -> c_int;
     fn realpath(path: *const c_char, resolved: *mut u8) -> *const c_char;
     safe fn __errno_location() -> *mut c_int;
+    static environ: *const *const c_char;
     fn getenv(name: *const c_char) -> *const c_char;
     fn readlink(path: *const c_char, buffer: *mut u8, size: usize) -> isize;
 }
@@ -89,6 +90,17 @@ pub fn keeping_errno<T>(body: impl FnOnce() -> T) -> T {
 pub fn variable(name: &CStr) -> Option<&'static CStr> {
     // SAFETY: the result is null or a C string, and glibc frees no value that it has handed out.
     unsafe { getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value)) }
+}
+
+/// Each `NAME=value` of the environment. No other thread may change it meanwhile.
+pub fn environment() -> impl Iterator<Item = &'static [u8]> {
+    (0..).map_while(|index| {
+        // SAFETY: it is null, or a list of C strings that ends with null.
+        unsafe {
+            let entry = (!environ.is_null()).then(|| *environ.add(index))?;
+            Some(CStr::from_ptr(entry.as_ref()?).to_bytes())
+        }
+    })
 }
 
 pub fn link_target<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {

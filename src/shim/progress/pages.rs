@@ -1,19 +1,22 @@
 //! The pages of the record that the GPU writes marks to. Each owner of contexts registers its own.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{driver, end_events, owners, querier};
 use crate::abi::Code;
 use crate::abi::record::{MARK_PAGES, MARKS_ALL, STREAMS, Stream, Streams};
 use crate::calls::captures;
 use crate::calls::intercepted::InterceptedCall;
-use crate::process::sys;
+use crate::process::local::Local;
+use crate::process::{attach, sys};
 
 const DEVICE_MAPPED: u32 = 2;
 
 /// Pages are taken in turn, so that one which the driver is slow to let go is not met again soon.
 static NEXT: AtomicUsize = AtomicUsize::new(0);
+/// Whether the process runs under compute-sanitizer, or another tool that the driver loads.
+static HAS_TOOL: AtomicBool = AtomicBool::new(false);
 
 fn host_address(all: &Streams, page: usize) -> usize {
     all.marks[page].as_ptr() as usize
@@ -66,8 +69,8 @@ fn register(intercepted: &InterceptedCall, owner: u64) -> Option<usize> {
 /// Gives an owner's pages back before it ends, since a leak checker would report them.
 ///
 /// Unregistering waits for the GPU, so it is done only while the GPU has nothing to do.
-pub fn give_back(intercepted: &InterceptedCall, owner: u64) {
-    let (all, current) = (&intercepted.slots.process.streams, intercepted.local.context.get());
+pub fn give_back(all: &Streams, owner: u64) {
+    let current = Local::own().context.get();
     let Some(context) = owners::main_context(owner) else { return };
     let is_idle = |slot: usize| {
         if all.slots[slot].owner.load(Relaxed) == owner {
@@ -81,7 +84,7 @@ pub fn give_back(intercepted: &InterceptedCall, owner: u64) {
         if !querier::may_ask() || page.is_ready.swap(0, SeqCst) == 0 {
             continue;
         }
-        // SAFETY: the program is about to end the context, and no mark is queued for the page.
+        // SAFETY: the context cannot end meanwhile, and no mark is queued for the page.
         let is_gone = unsafe {
             driver::within(context, current.own_handle(), || {
                 all.untracked.load(Relaxed) == 0
@@ -94,6 +97,25 @@ pub fn give_back(intercepted: &InterceptedCall, owner: u64) {
             Some(true) => free(all, index),
             _ => page.is_ready.store(1, Release),
         }
+    }
+}
+
+pub fn look_for_tool() {
+    let prefixes = [&b"CUDA_INJECTION64_PATH="[..], b"NV_SANITIZER_"];
+    let is_tools = |entry: &[u8]| prefixes.iter().any(|prefix| entry.starts_with(prefix));
+    HAS_TOOL.store(sys::environment().any(is_tools), Relaxed);
+}
+
+/// The runtime releases its context only when the driver is down, which is too late to give a page
+/// back. Only a tool would notice, so an ordinary exit makes no call.
+pub fn on_exit() {
+    let is_in_driver = Local::own().slots.get().is_some_and(|slots| {
+        slots.thread.call.since_ns().or(slots.thread.callback.since_ns()).is_some()
+    });
+    if let Some(process) = attach::process().filter(|_| HAS_TOOL.load(Relaxed) && !is_in_driver) {
+        let all = &process.streams;
+        let owners = all.pages.iter().map(|page| page.owner.load(Acquire));
+        owners.filter(|&owner| owner != 0).for_each(|owner| give_back(all, owner));
     }
 }
 

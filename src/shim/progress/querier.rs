@@ -11,7 +11,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use super::{driver, end_events};
+use super::{driver, end_events, pages};
 use crate::abi::Code;
 use crate::abi::record::{Stream, Streams};
 use crate::calls::captures;
@@ -25,6 +25,8 @@ static STOPPED: AtomicBool = AtomicBool::new(false);
 static EXCLUSIONS: AtomicU32 = AtomicU32::new(0);
 /// The slot that is being asked about, plus one.
 static ASKING: AtomicUsize = AtomicUsize::new(0);
+/// Whether the thread that ends the process is giving pages back, for which it asks about any slot.
+static IS_GIVING_BACK: AtomicBool = AtomicBool::new(false);
 
 /// Keeps the thread out of the driver until it is dropped.
 pub struct Exclusion;
@@ -39,7 +41,9 @@ impl Drop for Exclusion {
 pub fn exclude(slot: Option<usize>) -> Exclusion {
     EXCLUSIONS.fetch_add(1, SeqCst);
     let is_in_the_way = |asked| slot.is_none_or(|slot| slot == asked);
-    while ASKING.load(SeqCst).checked_sub(1).is_some_and(is_in_the_way) {
+    while IS_GIVING_BACK.load(SeqCst)
+        || ASKING.load(SeqCst).checked_sub(1).is_some_and(is_in_the_way)
+    {
         sys::keeping_errno(|| sys::usleep(LOOK_EVERY_US));
     }
     Exclusion
@@ -59,6 +63,11 @@ pub fn may_ask() -> bool {
 pub fn start(all: &'static Streams) {
     extern "C" fn on_exit(_: c_int, _: usize) {
         std::mem::forget(exclude(None));
+        IS_GIVING_BACK.store(true, SeqCst);
+        if EXCLUSIONS.load(SeqCst) == 1 {
+            pages::on_exit();
+        }
+        IS_GIVING_BACK.store(false, SeqCst);
     }
     if !STARTED.load(Relaxed) && !STARTED.swap(true, Relaxed) {
         // The driver's exit handlers were registered before this one, so they run after it.
@@ -73,6 +82,7 @@ pub fn on_fork() {
     STARTED.store(false, Relaxed);
     EXCLUSIONS.store(0, Relaxed);
     ASKING.store(0, Relaxed);
+    IS_GIVING_BACK.store(false, Relaxed);
 }
 
 extern "C" fn serve(all: usize) {

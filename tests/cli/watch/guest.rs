@@ -77,6 +77,18 @@ fn the_page_of_marks_is_given_back_before_its_context_ends() {
 }
 
 #[test]
+fn at_an_exit_the_page_is_given_back_only_under_a_tool_and_on_an_idle_gpu() {
+    let program = Native::new(SOURCE);
+    let calls = |scene, variables: &[_]| program.expect_unharmed(scene, variables).0;
+    let tools = [("CUDA_INJECTION64_PATH", "tool.so"), ("NV_SANITIZER_INJECTION_PORT_BASE", "1")];
+    for tool in tools {
+        assert_eq!(calls("ends_idle", &[tool]), "register\nmark\nunregister\n");
+    }
+    assert_eq!(calls("ends_busy", &tools), "register\nmark\n");
+    assert_eq!(calls("ends_idle", &[]), "register\nmark\n");
+}
+
+#[test]
 fn a_queue_that_moves_is_not_killed_whatever_it_holds() {
     let program = Native::new(SOURCE);
     for scene in ["transfers", "dependents", "turns_slow"] {
