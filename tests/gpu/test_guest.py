@@ -1,4 +1,4 @@
-"""`watch` leaves healthy programs as they are. Needs nvcc, compute-sanitizer, PyTorch and Hopper."""
+"""`watch` leaves healthy programs unchanged. Needs nvcc, compute-sanitizer, PyTorch and Hopper."""
 
 import subprocess
 import sys
@@ -16,7 +16,9 @@ class Guest(GpuTest):
     @classmethod
     def setUpClass(cls):
         cls.program = f"{cls.enterClassContext(tempfile.TemporaryDirectory())}/queues"
-        subprocess.run(["nvcc", "-g", "-arch=native", SOURCE, "-lcuda", "-o", cls.program], check=True)
+        subprocess.run(
+            ["nvcc", "-g", "-arch=native", SOURCE, "-lcuda", "-o", cls.program], check=True
+        )
 
     def unharmed(self, options, *command):
         process, report = watch(options, *command)
@@ -36,11 +38,16 @@ class Guest(GpuTest):
         self.unharmed(KILL, self.program, "dependents")
 
     def test_a_stuck_kernel_in_such_a_queue_is_named_and_killed(self):
-        marks = {"copies": "comes before the copies", "dependents": "is among the dependent launches"}
+        marks = {
+            "copies": "comes before the copies",
+            "dependents": "is among the dependent launches",
+        }
         for case, mark in marks.items():
             process, report = watch(KILL, self.program, case, "stuck")
             root = findings(report)[0]["root"]
-            self.assertEqual((process.returncode, place(root), root["exact"]), (124, marked(SOURCE, mark), True))
+            self.assertEqual(
+                (process.returncode, place(root), root["exact"]), (124, marked(SOURCE, mark), True)
+            )
 
     def test_marks_keep_nothing_from_running_side_by_side(self):
         for marks in "--marks auto", "--marks all":
@@ -49,7 +56,9 @@ class Guest(GpuTest):
             self.assertEqual(output, "went ahead\n")
 
     def test_many_streams_leave_room_for_950_launches(self):
-        self.assertGreaterEqual(int(self.unharmed("", *ONE_CONNECTION, self.program, "many_streams")), 950)
+        self.assertGreaterEqual(
+            int(self.unharmed("", *ONE_CONNECTION, self.program, "many_streams")), 950
+        )
 
     def test_the_leak_check_stays_clean(self):
         sanitizer = "compute-sanitizer --leak-check full --error-exitcode 9".split()

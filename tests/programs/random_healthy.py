@@ -33,7 +33,9 @@ def fault_of(binary, folder, seed, environment):
     if alone[0] != 0 or watched[:2] != alone[:2]:
         return f"seed {seed}: alone {alone}, and watched {watched}"
     findings = json.loads(report.read_text())["findings"]
-    errors = [each for each in findings if each["severity"] == "error" or each["kind"] == "incomplete"]
+    errors = [
+        each for each in findings if each["severity"] == "error" or each["kind"] == "incomplete"
+    ]
     return f"seed {seed}: {errors[0]['message']}" if errors else None
 
 
@@ -47,7 +49,9 @@ def main():
         source = ROOT / "tests/programs/random_healthy.c"
         flags = ["-std=gnu11", "-g", "-pthread", "-ldl"]
         subprocess.run(["cc", source, "-o", f"{folder}/program", *flags], check=True)
-        faults = pool.map(lambda seed: fault_of(binary, folder, seed, environment), range(int(count)))
+        faults = pool.map(
+            lambda seed: fault_of(binary, folder, seed, environment), range(int(count))
+        )
         faults = [fault for fault in faults if fault]
     print(*faults, f"{int(count) - len(faults)} of {count} ran as they do alone", sep="\n")
     return 1 if faults else 0
