@@ -156,14 +156,36 @@ impl Call {
         matches!(self.role(), Role::Wait)
     }
 
+    /// The call of NCCL that does the same, but takes no configuration and is not deprecated.
+    #[inline]
+    pub const fn plain_form(self) -> Self {
+        use Call::*;
+        match self {
+            NcclAllGatherConfig => NcclAllGather,
+            NcclAllReduceConfig => NcclAllReduce,
+            NcclAlltoAllConfig => NcclAlltoAll,
+            NcclBcast | NcclBroadcastConfig => NcclBroadcast,
+            NcclGatherConfig => NcclGather,
+            NcclReduceConfig => NcclReduce,
+            NcclReduceScatterConfig => NcclReduceScatter,
+            NcclScatterConfig => NcclScatter,
+            other => other,
+        }
+    }
+
+    #[inline]
+    pub const fn ends_group(self) -> bool {
+        matches!(self, Self::NcclGroupEnd | Self::NcclGroupSimulateEnd)
+    }
+
     /// For a collective, a send or a receive: where its arguments are.
     #[inline]
     pub const fn transfer(self) -> Option<Transfer> {
         use Call::*;
-        let (count, reduction, peer, communicator) = match self {
+        let (count, reduction, peer, communicator) = match self.plain_form() {
+            _ if matches!(self, NcclBcast | NcclSend | NcclRecv) => (1, None, Some(3), 4),
             NcclAllGather | NcclAlltoAll => (2, None, None, 4),
             NcclAllReduce | NcclReduceScatter => (2, Some(4), None, 5),
-            NcclBcast | NcclSend | NcclRecv => (1, None, Some(3), 4),
             NcclBroadcast | NcclGather | NcclScatter => (2, None, Some(4), 5),
             NcclReduce => (2, Some(4), Some(5), 6),
             _ => return None,
@@ -198,6 +220,12 @@ impl Call {
 
     pub const fn writes_value(self) -> bool {
         matches!(self, Self::StreamWriteValue32 | Self::StreamWriteValue64)
+    }
+
+    /// Whether it queues a wait for a value in memory, or a batch that may have one.
+    #[inline]
+    pub const fn awaits_value(self) -> bool {
+        matches!(self, Self::StreamWaitValue32 | Self::StreamWaitValue64 | Self::StreamBatchMemOp)
     }
 
     pub const fn records_event(self) -> bool {

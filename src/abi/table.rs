@@ -1,12 +1,12 @@
 //! The one table of driver calls, checked against `cuda.h` of CUDA 13.5. The calls of NCCL
-//! come last, and are checked against `nccl.h` of NCCL 2.29.
+//! come last, and are checked against `nccl.h` of NCCL 2.32.
 //!
 //! A row has the call and its role, and then each of its versions: the CUDA release that brought
 //! it, its number of arguments, where its stream is, and the suffixes of its symbols. The versions
 //! that CUDA 3.2 and 10.1 replaced had other arguments, and are left alone.
 //!
 //! Every call that can block or queue work is listed. A getter has no versions, so the shim does
-//! not wrap it, and it is listed only if the probes or the shim name it. The header's other calls
+//! not wrap it, and it is listed only if the probes or the shim name it. The headers' other calls
 //! are in `unwrapped.rs`, and `scripts/check_header.py` lists any that are in neither.
 
 /// A call's name: `cu` and its variant, unless its row gives another.
@@ -336,6 +336,14 @@ macro_rules! with_calls {
             NcclReduce = "ncclReduce": Nccl, (1, 8, At(7), [""]);
             NcclReduceScatter = "ncclReduceScatter": Nccl, (1, 7, At(6), [""]);
             NcclScatter = "ncclScatter": Nccl, (1, 7, At(6), [""]);
+            NcclAllGatherConfig = "ncclAllGatherConfig": Nccl, (1, 7, At(5), [""]);
+            NcclAllReduceConfig = "ncclAllReduceConfig": Nccl, (1, 8, At(6), [""]);
+            NcclAlltoAllConfig = "ncclAlltoAllConfig": Nccl, (1, 7, At(5), [""]);
+            NcclBroadcastConfig = "ncclBroadcastConfig": Nccl, (1, 8, At(6), [""]);
+            NcclGatherConfig = "ncclGatherConfig": Nccl, (1, 8, At(6), [""]);
+            NcclReduceConfig = "ncclReduceConfig": Nccl, (1, 9, At(7), [""]);
+            NcclReduceScatterConfig = "ncclReduceScatterConfig": Nccl, (1, 8, At(6), [""]);
+            NcclScatterConfig = "ncclScatterConfig": Nccl, (1, 8, At(6), [""]);
             NcclSend = "ncclSend": Nccl, (1, 6, At(5), [""]);
             NcclRecv = "ncclRecv": Nccl, (1, 6, At(5), [""]);
             NcclCommInitRank = "ncclCommInitRank": Nccl, (1, WITH_UNIQUE_ID, Nowhere, [""]);
@@ -344,11 +352,19 @@ macro_rules! with_calls {
             NcclCommInitAll = "ncclCommInitAll": Nccl, (1, 3, Nowhere, [""]);
             NcclCommSplit = "ncclCommSplit": Nccl, (1, 5, Nowhere, [""]);
             NcclCommShrink = "ncclCommShrink": Nccl, (1, 6, Nowhere, [""]);
+            NcclCommGrow = "ncclCommGrow": Nccl, (1, 6, Nowhere, [""]);
+            NcclCommWindowRegister = "ncclCommWindowRegister": Nccl, (1, 5, Nowhere, [""]);
+            NcclCommWindowDeregister = "ncclCommWindowDeregister": Nccl, (1, 2, Nowhere, [""]);
+            NcclCommSuspend = "ncclCommSuspend": Nccl, (1, 2, Nowhere, [""]);
+            NcclCommResume = "ncclCommResume": Nccl, (1, 1, Nowhere, [""]);
+            NcclCommGetAsyncError = "ncclCommGetAsyncError": Nccl, (1, 2, Nowhere, [""]);
+            NcclCommRevoke = "ncclCommRevoke": Nccl, (1, 2, Nowhere, [""]);
             NcclCommFinalize = "ncclCommFinalize": Nccl, (1, 1, Nowhere, [""]);
             NcclCommDestroy = "ncclCommDestroy": Nccl, (1, 1, Nowhere, [""]);
             NcclCommAbort = "ncclCommAbort": Nccl, (1, 1, Nowhere, [""]);
             NcclGroupStart = "ncclGroupStart": Nccl, (1, 0, Nowhere, [""]);
             NcclGroupEnd = "ncclGroupEnd": Nccl, (1, 0, Nowhere, [""]);
+            NcclGroupSimulateEnd = "ncclGroupSimulateEnd": Nccl, (1, 1, Nowhere, [""]);
         }
     };
 }

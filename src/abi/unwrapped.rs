@@ -1,4 +1,5 @@
-//! The calls of `cuda.h` that the shim leaves alone, and what it assumes of calls that it does not know.
+//! The calls of `cuda.h` and `nccl.h` that the shim leaves alone, and what it assumes of calls that it
+//! does not know.
 
 /// None of these queues work, ends a context or a stream, or begins a capture.
 const HARMLESS: &str = "
@@ -55,6 +56,18 @@ const HARMLESS: &str = "
     cuTexRefSetFormat cuTexRefSetMaxAnisotropy cuTexRefSetMipmapFilterMode
     cuTexRefSetMipmapLevelBias cuTexRefSetMipmapLevelClamp cuTexRefSetMipmappedArray
     cuThreadExchangeStreamCaptureMode
+";
+
+/// None of these makes or ends a communicator or a group, or takes a place in the order of a
+/// communicator's transfers. Only `scripts/check_header.py` reads the list.
+const UNCOUNTED: &str = "
+    ncclCommCount ncclCommCuDevice ncclCommDeregister ncclCommGetUniqueId ncclCommMemStats
+    ncclCommRegister ncclCommUserRank ncclGetErrorString ncclGetLastError ncclGetUniqueId
+    ncclGetVersion ncclMemAlloc ncclMemFree ncclParamBind ncclParamDumpAll ncclParamGet
+    ncclParamGetAllParameterKeys ncclParamGetI16 ncclParamGetI32 ncclParamGetI64 ncclParamGetI8
+    ncclParamGetParameter ncclParamGetStr ncclParamGetU16 ncclParamGetU32 ncclParamGetU64
+    ncclParamGetU8 ncclPutSignal ncclRedOpCreatePreMulSum ncclRedOpDestroy ncclResetDebugInit
+    ncclSetEncryption ncclSignal ncclWaitSignal ncclWinGetUserPtr
 ";
 
 /// These libraries and headers name their calls as the driver does, but own no context or stream.

@@ -16,10 +16,11 @@ pub struct Nccl {
     /// In a snapshot: what it has entered and is not known to have finished, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Entry>,
-    /// Whether it has NCCL's kernels though no call of NCCL was seen, as with a static NCCL.
+    /// Whether it has used NCCL in a way that was not seen: with a kernel that no counted call
+    /// explains, as a static NCCL has, or with a communicator of unknown origin.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unseen: bool,
-    /// Whether it may have communicators that are not listed.
+    /// Whether it may have communicators that are not listed, or have had some with collectives.
     #[serde(skip_serializing_if = "is_default")]
     pub is_partial: bool,
     /// Whether it ended before any other rank did, and before the job was told to end.
@@ -52,7 +53,8 @@ pub struct Communicator {
     /// Whether a graph that captured one of its transfers still exists.
     #[serde(skip_serializing_if = "is_default")]
     pub is_in_graph: bool,
-    /// Whether a call failed or was not recorded, so that the counts may be wrong.
+    /// Whether its counts must not be compared: a call failed or was not recorded, or another
+    /// communicator may have its id.
     #[serde(skip_serializing_if = "is_default")]
     pub is_miscounted: bool,
 }
@@ -80,9 +82,9 @@ pub struct Entry {
     pub position: u64,
     pub terms: Terms,
     pub stack: Option<StackId>,
-    /// The kernel or the graph launch that carries it out.
+    /// The kernel or the graph launch that carries it out, or its first wait if it has no kernel.
     pub op: Option<OpId>,
-    /// The thread that is still in the call, or in the end of its group.
+    /// The thread that is still in the call or in the end of its group, or that polls for its end.
     pub tid: Option<u32>,
 }
 
@@ -106,19 +108,22 @@ impl Nccl {
 
     /// Whether a communicator that is not listed is one that it has not joined.
     pub fn is_complete(&self) -> bool {
-        !self.is_unseen && !self.is_partial && !self.communicators.iter().any(|it| it.is_miscounted)
+        let is_miscounted =
+            self.communicators.iter().any(|communicator| communicator.is_miscounted);
+        !self.is_unseen && !self.is_partial && !is_miscounted
     }
 
     /// As much as a snapshot needs.
     pub fn abridged(mut self) -> Self {
-        self.communicators.iter_mut().for_each(|it| it.collectives.abridge());
+        self.communicators.iter_mut().for_each(|communicator| communicator.collectives.abridge());
         self
     }
 
     /// The stacks that it refers to.
     pub fn stack_ids(&self) -> impl Iterator<Item = StackId> {
-        let blocks = self.communicators.iter().flat_map(|it| &it.collectives.blocks);
-        let stacks = blocks.filter_map(|block| block.unpack()).flatten().map(|it| it.1);
+        let blocks =
+            self.communicators.iter().flat_map(|communicator| &communicator.collectives.blocks);
+        let stacks = blocks.filter_map(|block| block.unpack()).flatten().map(|(_, stack)| stack);
         stacks.chain(self.unfinished.iter().map(|entry| entry.stack)).flatten()
     }
 }

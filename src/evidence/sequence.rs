@@ -2,6 +2,9 @@
 //!
 //! They are kept in packed blocks, each with a digest, so that ranks are compared without unpacking.
 
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use miniz_oxide::{deflate, inflate};
@@ -30,10 +33,12 @@ const COLLECTIVES: [Call; 8] = [
     Call::NcclScatter,
 ];
 
-/// What the ranks of a collective must agree on.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
+/// The bytes of each `ncclDataType_t`.
+const TYPE_BYTES: [u64; 12] = [1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1];
+
+/// What the ranks of a collective must agree on. Where nothing is reduced, that is only the number
+/// of bytes, and not their type.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     pub call: Call,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -46,6 +51,43 @@ pub struct Terms {
     pub reduction: u8,
     #[serde(default, skip_serializing_if = "is_default")]
     pub root: u32,
+}
+
+impl Terms {
+    /// The same terms in the form in which they are compared.
+    fn essence(self) -> (Call, u64, u8, u8, u32) {
+        let is_copy = self.call.transfer().is_some_and(|transfer| transfer.reduction.is_none());
+        match TYPE_BYTES.get(usize::from(self.data_type)).filter(|_| is_copy) {
+            Some(&bytes) => (self.call, self.count.saturating_mul(bytes), 0, 0, self.root),
+            None => (self.call, self.count, self.data_type, self.reduction, self.root),
+        }
+    }
+}
+
+impl PartialEq for Terms {
+    fn eq(&self, other: &Self) -> bool {
+        self.essence() == other.essence()
+    }
+}
+
+impl Eq for Terms {}
+
+impl Ord for Terms {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.essence().cmp(&other.essence())
+    }
+}
+
+impl PartialOrd for Terms {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Terms {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.essence().hash(state);
+    }
 }
 
 /// A collective, and where it was called or captured.
@@ -95,13 +137,13 @@ impl Block {
         let (mut bytes, mut hash) = (Vec::with_capacity(collectives.len() * PACKED_BYTES), 0);
         for (terms, stack) in collectives {
             let kind = COLLECTIVES.iter().position(|&call| call == terms.call).unwrap_or(0xff);
-            let small = [kind as u8, terms.data_type, terms.reduction];
-            bytes.extend(small);
+            bytes.extend([kind as u8, terms.data_type, terms.reduction]);
             bytes.extend(terms.count.to_le_bytes());
             bytes.extend(terms.root.to_le_bytes());
             bytes.extend(stack.unwrap_or(0).to_le_bytes());
-            let small = u64::from(u32::from_le_bytes([small[0], small[1], small[2], 0]));
-            hash = digest([hash, terms.count, small << 32 | u64::from(terms.root)]);
+            let (_, count, data_type, reduction, root) = terms.essence();
+            let small = u64::from(u32::from_le_bytes([kind as u8, data_type, reduction, 0]));
+            hash = digest([hash, count, small << 32 | u64::from(root)]);
         }
         let packed = BASE64.encode(deflate::compress_to_vec(&bytes, QUICK_COMPRESSION));
         Self { digest: hash, packed: Some(packed) }

@@ -1,7 +1,8 @@
 // A small stand-in for libnccl.so.2 on the simulated driver. It moves no data.
 //
 // A transfer is a latch kernel that ends once the streams of all its ranks have reached it. The
-// ranks meet in a file that the unique id names.
+// ranks meet in a file that the unique id names. With COPY_ENGINES in the environment, a transfer is
+// a wait in the stream and has no kernel.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,26 +17,34 @@
 // One for collectives, and one for each ordered pair of ranks.
 #define LANES (1 + RANKS * RANKS)
 #define INVALID_ARGUMENT 4
+#define IN_PROGRESS 7
 
 int cuMemHostRegister_v2(void* memory, size_t bytes, unsigned flags);
 int cuStreamWriteValue32_v2(void* stream, volatile uint32_t* address, uint32_t value, unsigned);
+int cuStreamWaitValue32_v2(void* stream, volatile void* address, uint32_t value, unsigned);
+int cuLibraryLoadData(void** library, const void* image, void*, void*, int, void*, void*, int);
+int cuLibraryGetKernel(void** kernel, void* library, const char* name);
+int cuKernelGetFunction(void** function, void* kernel);
+int cuCtxGetCurrent(void** context);
 
 typedef struct { char path[128]; } Id;
 
 typedef struct {
-    volatile uint32_t joined[RANKS], reached[LANES][RANKS], colours[RANKS], is_cut;
+    volatile uint32_t joined[RANKS], reached[LANES][RANKS], colours[RANKS], windows[RANKS], is_cut;
 } Shared;
 
 typedef struct {
     Id id;
-    int rank, size;
+    int rank, size, is_non_blocking;
+    volatile int is_launching, is_revoked;
     Shared* shared;
     uint64_t entered[LANES];
     volatile uint64_t cells[LANES][32];
 } Communicator;
 
 static struct { Communicator* communicator; int lane; void* stream; } pending[16];
-static int depth, pending_count;
+static struct { Communicator *parent, **out; int colour, key; } splits[16];
+static int depth, pending_count, split_count;
 
 static void* release(void* argument) {
     for (Communicator* c = argument;; usleep(1000)) {
@@ -45,56 +54,121 @@ static void* release(void* argument) {
                 int takes_part = !lane || rank == (lane - 1) / RANKS || rank == (lane - 1) % RANKS;
                 if (takes_part && c->shared->reached[lane][rank] < least) least = c->shared->reached[lane][rank];
             }
-            c->cells[lane][0] = least;
+            c->cells[lane][0] = c->is_revoked ? 1 << 30 : least;
         }
     }
     return NULL;
 }
 
-int ncclCommInitRank(Communicator** out, int size, Id id, int rank) {
-    Communicator* c = *out = calloc(1, sizeof *c);
-    // Such a one is never used, so it needs no file and no thread.
-    if (id.path[0] == '#') return 0;
+static int have_all(Communicator* c, volatile uint32_t* flags) {
+    for (int rank = 0; rank < c->size; rank++) {
+        if (!flags[rank]) return 0;
+    }
+    return 1;
+}
+
+static int await_all(Communicator* c, volatile uint32_t* flags) {
+    while (!have_all(c, flags)) usleep(1000);
+    return 0;
+}
+
+static Communicator* make(int size, Id id, int rank) {
+    Communicator* c = calloc(1, sizeof *c);
+    c->id = id, c->rank = rank, c->size = size;
+    // Such a one never waits or launches, so it needs no file and no thread.
+    if (id.path[0] == '#') return c;
     int file = open(id.path, O_RDWR | O_CREAT, 0600);
     EXPECT(file >= 0 && ftruncate(file, sizeof(Shared)) == 0);
-    c->id = id, c->rank = rank, c->size = size;
     c->shared = mmap(NULL, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     EXPECT(!cuMemHostRegister_v2(c->shared, sizeof(Shared), 0) && !cuMemHostRegister_v2(c, sizeof *c, 0));
     c->shared->joined[rank] = 1;
-    for (int other = 0; other < size; other++) {
-        while (!c->shared->joined[other]) usleep(1000);
-    }
     pthread_t thread;
-    return pthread_create(&thread, NULL, release, c);
+    EXPECT(!pthread_create(&thread, NULL, release, c));
+    return c;
 }
 
-// It takes the key for the new rank, and can split a communicator once.
-int ncclCommSplit(Communicator* parent, int colour, int key, Communicator** out, void* config) {
-    int size = 0;
-    parent->shared->colours[parent->rank] = colour + 1;
-    for (int other = 0; other < parent->size; other++) {
-        while (!parent->shared->colours[other]) usleep(1000);
-        size += parent->shared->colours[other] == colour + 1u;
-    }
+static int join(Communicator** out, int size, Id id, int rank) {
+    Communicator* c = *out = make(size, id, rank);
+    return c->shared ? await_all(c, c->shared->joined) : 0;
+}
+
+static Id child_id(Communicator* parent, int number) {
     Id id = {0};
-    snprintf(id.path, sizeof id.path, "%.100s.%d", parent->id.path, colour);
-    return ncclCommInitRank(out, size, id, key);
+    snprintf(id.path, sizeof id.path, "%.100s.%d", parent->id.path, number);
+    return id;
 }
 
+int ncclCommInitRank(Communicator** out, int size, Id id, int rank) { return join(out, size, id, rank); }
+
+// It never blocks, whatever the configuration says.
+int ncclCommInitRankConfig(Communicator** out, int size, Id id, int rank, void* config) {
+    *out = make(size, id, rank);
+    (*out)->is_non_blocking = 1;
+    return IN_PROGRESS;
+}
+
+int ncclCommGetAsyncError(Communicator* c, int* state) {
+    *state = have_all(c, c->shared->joined) && !c->is_launching ? 0 : IN_PROGRESS;
+    return 0;
+}
+
+int ncclCommInitAll(Communicator** out, int size, int* devices) {
+    for (int rank = 0; rank < size; rank++) out[rank] = make(size, (Id){"all"}, rank);
+    return 0;
+}
+
+// A job can grow once.
+int ncclCommGrow(Communicator* parent, int size, Id* id, int rank, Communicator** out, void* config) {
+    return join(out, size, (Id){"grown"}, parent ? parent->rank : rank);
+}
+
+// Only the last ranks can leave.
+int ncclCommShrink(Communicator* parent, int* leavers, int count, Communicator** out, void* config, int flags) {
+    *out = make(parent->size - count, child_id(parent, -count), parent->rank);
+    return 0;
+}
+
+static int finish_splits(void) {
+    for (int i = 0; i < split_count; i++) {
+        Communicator* parent = splits[i].parent;
+        int size = await_all(parent, parent->shared->colours);
+        for (int rank = 0; rank < parent->size; rank++) size += parent->shared->colours[rank] == splits[i].colour + 1u;
+        *splits[i].out = make(size, child_id(parent, splits[i].colour), splits[i].key);
+    }
+    return split_count = 0;
+}
+
+// It takes the key for the new rank, and can split a communicator once. In a group, the handle is
+// null until the group ends.
+int ncclCommSplit(Communicator* parent, int colour, int key, Communicator** out, void* config) {
+    parent->shared->colours[parent->rank] = colour + 1;
+    *out = NULL;
+    splits[split_count].parent = parent, splits[split_count].out = out;
+    splits[split_count].colour = colour, splits[split_count++].key = key;
+    return depth ? 0 : finish_splits();
+}
+
+int ncclCommWindowRegister(Communicator* c, void* data, size_t bytes, void** window, int flags) {
+    c->shared->windows[c->rank] = 1;
+    return await_all(c, c->shared->windows);
+}
+
+int ncclCommRevoke(Communicator* c, int flags) { return c->is_revoked = 1, 0; }
 int ncclCommCount(Communicator* c, int* size) { return *size = c->size, 0; }
 int ncclCommUserRank(Communicator* c, int* rank) { return *rank = c->rank, 0; }
 
 // With the network cut, it never returns.
 int ncclCommDestroy(Communicator* c) {
+    if (!c->shared) return free(c), 0;
     while (c->shared->is_cut) usleep(1000);
     return 0;
 }
 
 static int flush(void) {
-    static void *module, *kernel;
-    if (!module) {
-        EXPECT(cuModuleLoadData(&module, "") == 0);
-        EXPECT(cuModuleGetFunction(&kernel, module, "ncclDevKernel_latch") == 0);
+    static void *library, *kernel, *function;
+    if (!library) {
+        EXPECT(!cuLibraryLoadData(&library, "", NULL, NULL, 0, NULL, NULL, 0));
+        EXPECT(!cuLibraryGetKernel(&kernel, library, "ncclDevKernel_latch") && !cuKernelGetFunction(&function, kernel));
     }
     // A group's transfers all begin before any waits.
     for (int i = 0; i < pending_count; i++) {
@@ -106,20 +180,41 @@ static int flush(void) {
         Communicator* c = pending[i].communicator;
         uint64_t cell = (uint64_t)c->cells[pending[i].lane], timeout_ns = 120e9;
         void* values[] = {&cell, &c->entered[pending[i].lane], &timeout_ns};
-        EXPECT(!cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, pending[i].stream, values, NULL));
+        EXPECT(getenv("COPY_ENGINES")
+                   ? !cuStreamWaitValue32_v2(pending[i].stream, (void*)cell, c->entered[pending[i].lane], 0)
+                   : !cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, pending[i].stream, values, NULL));
     }
     return pending_count = 0;
 }
 
+static void* flush_in(void* context) {
+    Communicator* c = pending[0].communicator;
+    EXPECT(!cuCtxSetCurrent(context) && !flush());
+    c->is_launching = 0;
+    return NULL;
+}
+
+// A communicator that does not block launches on a thread of its own.
+static int launch(void) {
+    if (!pending_count || !pending[0].communicator->is_non_blocking) return flush();
+    void* context;
+    pthread_t thread;
+    pending[0].communicator->is_launching = 1;
+    EXPECT(!cuCtxGetCurrent(&context) && !pthread_create(&thread, NULL, flush_in, context));
+    return IN_PROGRESS;
+}
+
 static int transfer(Communicator* c, int type, int lane, void* stream) {
     if (type > 11) return INVALID_ARGUMENT;
+    if (!c->shared) return 0;
     pending[pending_count].communicator = c, pending[pending_count].lane = lane;
     pending[pending_count++].stream = stream;
-    return depth ? 0 : flush();
+    return depth ? 0 : launch();
 }
 
 int ncclGroupStart(void) { return depth++, 0; }
-int ncclGroupEnd(void) { return --depth ? 0 : flush(); }
+int ncclGroupEnd(void) { return --depth ? 0 : finish_splits() + launch(); }
+int ncclGroupSimulateEnd(void* estimate) { return --depth ? 0 : (pending_count = 0); }
 
 int ncclAllReduce(void* in, void* out, size_t count, int type, int op, Communicator* c, void* stream) {
     return transfer(c, type, 0, stream);
@@ -128,6 +223,19 @@ int ncclAllReduce(void* in, void* out, size_t count, int type, int op, Communica
 int ncclReduce(void* in, void* out, size_t count, int type, int op, int root, Communicator* c, void* stream) {
     return transfer(c, type, 0, stream);
 }
+
+int ncclReduceConfig(void* in, void* out, size_t count, int type, int op, int root, Communicator* c, void* stream,
+                     void* config) {
+    EXPECT(!strcmp(config, "configuration"));
+    return transfer(c, type, 0, stream);
+}
+
+int ncclBroadcast(void* in, void* out, size_t count, int type, int root, Communicator* c, void* stream) {
+    return transfer(c, type, 0, stream);
+}
+
+// No release of NCCL has this collective.
+int ncclBlueReduce(Communicator* c, void* stream) { return transfer(c, 0, 0, stream); }
 
 int ncclSend(void* data, size_t count, int type, int peer, Communicator* c, void* stream) {
     return transfer(c, type, 1 + c->rank * RANKS + peer, stream);

@@ -43,4 +43,13 @@ int cuStreamQuery(void* stream) {
     return behind(__func__)(stream);
 }
 
+// With NO_NAMES it cannot name a kernel, as before CUDA 12.3.
+static int name_of(const char* call, char** name, void* handle) {
+    enum { NOT_SUPPORTED = 801 };
+    return getenv("NO_NAMES") ? NOT_SUPPORTED : behind(call)(name, handle);
+}
+
+int cuFuncGetName(char** name, void* function) { return name_of(__func__, name, function); }
+int cuKernelGetName(char** name, void* kernel) { return name_of(__func__, name, kernel); }
+
 int cuBlueCtxDestroy(void) { return 0; }

@@ -41,22 +41,19 @@ impl EventKind {
     pub const CALLBACK: Self = Self(2);
     /// Work that became a node of a graph. `extra` is the capture's id, or else the graph.
     pub const GRAPH_NODE: Self = Self(3);
-    /// A call of NCCL that is about to be made, or a launch of a graph that may hold such calls.
-    ///
-    /// `object` is the communicator, and `context` a capture's id. A transfer has its count in
-    /// `extra`, its root or peer in `code`, and its type and reduction in the bytes of `name`. A
-    /// creation has the hash of the unique id in `extra`, the rank in `code` and the size in
-    /// `name`. A split has its colour in `extra`, and a shrink the hash of the ranks that leave.
-    pub const NCCL: Self = Self(4);
-    /// The creation that the thread began last has given the communicator in `object`.
-    pub const NCCL_CREATED: Self = Self(5);
-    /// NCCL has said that the communicator's rank is `code`, and its size `name`.
-    pub const NCCL_MEMBER: Self = Self(6);
-    /// The thread's last call of NCCL has failed.
-    pub const NCCL_FAILED: Self = Self(7);
+    /// From here on it is a packed [`super::NcclEvent`].
+    const FIRST_NCCL: u16 = 0x100;
+
+    pub(super) const fn nccl(tag: u16) -> Self {
+        Self(Self::FIRST_NCCL + tag)
+    }
+
+    pub(super) fn nccl_tag(self) -> Option<u16> {
+        self.0.checked_sub(Self::FIRST_NCCL)
+    }
 
     pub fn is_nccl(self) -> bool {
-        (Self::NCCL.0..=Self::NCCL_FAILED.0).contains(&self.0)
+        self.nccl_tag().is_some()
     }
 }
 
@@ -82,6 +79,8 @@ impl Flags {
     pub const SYNCHRONIZES: Self = Self(128);
     /// A call of NCCL within a group, which does nothing before the group ends.
     pub const GROUPED: Self = Self(256);
+    /// A wait for a value that NCCL has queued, as it does for a collective that has no kernel.
+    pub const NCCL_WAIT: Self = Self(1 << 15);
     /// A programmatic dependent launch, which may start before the launch in front of it has ended.
     pub const DEPENDENT: Self = Self(512);
     /// A progress mark was due before the operation, but could not be placed safely.

@@ -5,6 +5,7 @@
 
 mod event;
 mod map;
+mod nccl;
 mod notice;
 mod queue;
 mod sites;
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub use event::{CallEvent, EventKind, Flags, LoadContext, Registers};
 pub use map::Map;
+pub use nccl::{Destination, NcclEvent, NcclPayload, NcclTransfer};
 pub use notice::Notice;
 #[allow(unused_imports, reason = "only the shim writes")]
 pub use queue::{Priority, Queue};
@@ -106,6 +108,8 @@ pub struct Process {
     pub launches_block: AtomicU32,
     /// Non-zero once one of NCCL's kernels has been met.
     pub has_nccl_kernels: AtomicU32,
+    /// Non-zero once one of them has been launched by no call that is counted.
+    pub has_uncounted_kernel: AtomicU32,
     /// The text of the first call that the shim cannot follow, and for which it does without marks.
     pub unknown_call: AtomicU32,
     /// When it first gave the GPU work, or zero.

@@ -7,50 +7,124 @@ use super::area::Area;
 use super::graphs::Graphs;
 use crate::abi::Call;
 use crate::abi::rank::is_nccl_kernel;
-use crate::abi::record::{CallEvent, EventKind, Flags, OpRef, RING};
+use crate::abi::record::{
+    CallEvent, Destination, Flags, NcclEvent, NcclPayload, NcclTransfer, OpRef, RING,
+};
 use crate::evidence::{
     BLOCK, Collective, Communicator, Entry, Lane, Nccl, OpId, StackId, Terms, Wait, digest,
 };
 
+/// Beyond this many, a new communicator takes the place of the oldest that is destroyed.
 const MOST_COMMUNICATORS: usize = 4096;
 /// More than fit in the launch queues of a few streams.
 const MOST_RECENT: usize = 8192;
 /// A snapshot has this many of the oldest unfinished entries of each communicator.
 const MOST_UNFINISHED: usize = 256;
 const MOST_GROUPED: usize = 1 << 16;
-const NO_COLOUR: u64 = u32::MAX as u64;
+const NO_COLOUR: u32 = u32::MAX;
 /// Reductions from here on are handles that differ between ranks.
 const CUSTOM_REDUCTION: u8 = 5;
+
+/// Communicators are numbered in the order of their creation, and no number is used again.
+type Serial = u64;
+/// The thread and the start of a call.
+type CallId = (u32, u64);
 
 #[derive(Default)]
 pub struct Communicators {
     pub ended_first: bool,
+    /// In the order of their serials.
     all: Vec<Member>,
-    by_handle: HashMap<u64, usize>,
-    /// By thread: the calls of its open group, and the communicator that it began to make last.
-    groups: HashMap<u32, Vec<CallEvent>>,
-    making: HashMap<u32, usize>,
+    next_serial: Serial,
+    by_handle: HashMap<u64, Serial>,
+    /// How many communicators have been made with each seed and rank, while the last is kept.
+    made: HashMap<(u64, u32), u64>,
+    /// The open group of each thread.
+    groups: HashMap<u32, Group>,
+    /// Those whose handle has not come, by the thread and by where NCCL will leave it.
+    making: HashMap<(u32, u64), Serial>,
     recent: VecDeque<Recent>,
     sites: HashSet<StackId>,
     has_heard: bool,
     has_captured: bool,
     has_lost_count: bool,
+    /// Whether a communicator whose collectives could differ from another rank's is not kept.
     has_too_many: bool,
+    /// Whether a handle was used that no call is known to have made.
+    has_stranger: bool,
 }
 
+#[derive(Default)]
 struct Member {
+    serial: Serial,
     communicator: Communicator,
+    origin: Origin,
     /// The collectives that do not fill a block yet.
     open: Vec<Collective>,
+    /// What a loop that asks for its state is waiting for.
+    last_call: CallId,
+    /// Whether its kernels were told to end, whoever had entered them.
+    is_cut_short: bool,
+    is_destroyed: bool,
+}
+
+/// How a communicator was made.
+#[derive(Clone, Copy, Default)]
+struct Origin {
+    /// The same on all its ranks. A later communicator that is made in the same way has it too.
+    seed: u64,
+    /// Its rank, or else that in its parent, since a process may have several.
+    rank: u32,
+    /// How many communicators with that seed and rank came before it.
+    repeats: u64,
+    /// The unique id from which it or its first ancestor was made, and the size of that one.
+    unique_id: u64,
+    first_size: u32,
+    /// The launcher's number of ranks, where the environment fixes the unique id.
+    job_size: Option<u32>,
+}
+
+#[derive(Default)]
+struct Group {
+    transfers: Vec<(Transfer, Destination)>,
+    /// The other calls, each with the communicator that it makes or uses.
+    others: Vec<(CallId, Serial)>,
+}
+
+/// A collective, a send or a receive, as it was called.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    /// The communicator's handle.
+    pub handle: u64,
+    terms: Terms,
+    stack: Option<StackId>,
 }
 
 struct Recent {
-    entry: Entry,
-    /// The thread and the start of the call that set it going.
-    call: (u32, u64),
-    /// Its graph launch, or else the last operation before it on each stream that it may go to.
-    streams: Vec<OpRef>,
-    is_in_graph: bool,
+    serial: Serial,
+    lane: Lane,
+    position: u64,
+    terms: Terms,
+    stack: Option<StackId>,
+    /// The call that set it going.
+    call: CallId,
+    work: Work,
+}
+
+#[derive(Clone)]
+enum Work {
+    OnHost,
+    InGraph(OpRef),
+    /// The last operation before it on each stream that it may go to.
+    After(Vec<OpRef>),
+}
+
+fn call_id(event: &NcclEvent) -> CallId {
+    (event.tid, event.began_ns)
+}
+
+fn stack_of(event: &NcclEvent) -> Option<StackId> {
+    (event.site != 0).then_some(event.site)
 }
 
 impl Communicators {
@@ -65,73 +139,126 @@ impl Communicators {
 
     /// Gives the event's site, if that is new.
     pub fn hear(&mut self, event: &CallEvent, graphs: &mut Graphs) -> Option<StackId> {
-        let call = Call::from_number(event.call)?;
+        let event = &NcclEvent::unpack(event)?;
         self.has_heard = true;
-        match event.kind {
-            EventKind::NCCL_CREATED => self.created(call, event),
-            EventKind::NCCL_MEMBER => self.described(event),
-            EventKind::NCCL_FAILED => self.failed(call, event),
-            _ if call == Call::GraphLaunch => {
-                let transfers = graphs.transfers(event.object);
-                transfers.iter().for_each(|it| self.transfer(it, event, vec![event.op]));
+        match event.payload {
+            NcclPayload::Transfer(transfer) => self.on_transfer(event, transfer, graphs),
+            NcclPayload::Join { out, unique_id, rank, size, job_size } => {
+                // Ranks that disagree on the size of one communicator must still be joined.
+                let seed = job_size.map_or(unique_id, |_| digest([unique_id, size.into()]));
+                let origin =
+                    Origin { seed, rank, repeats: 0, unique_id, first_size: size, job_size };
+                self.join(event, out, origin);
+            }
+            NcclPayload::Split { out, parent, colour } => self.split(event, out, parent, colour),
+            NcclPayload::Shrink { out, parent, leavers, aborts_parent } => {
+                if let Some(index) = self.index_of_handle(parent) {
+                    self.all[index].is_cut_short |= aborts_parent;
+                    self.add_child(event, out, index, [Derived::Shrunk as u64, leavers]);
+                }
+            }
+            NcclPayload::Grow { out, parent, size } => {
+                if let Some(index) = self.index_of_handle(parent) {
+                    self.add_child(event, out, index, [Derived::Grown as u64, size.into()]);
+                }
+            }
+            NcclPayload::Other { .. } if event.call.ends_group() => self.end_group(event, graphs),
+            NcclPayload::Other { communicator } => self.on_other(event, communicator),
+            NcclPayload::Created { out, communicator } => self.on_created(event, out, communicator),
+            NcclPayload::Described { communicator, rank, size } => {
+                self.on_described(communicator, rank, size)
+            }
+            NcclPayload::Failed { communicator } => self.on_failure(event, communicator),
+            NcclPayload::Replayed { graph, op } => {
+                for transfer in graphs.transfers(graph) {
+                    self.count(transfer, call_id(event), Work::InGraph(op));
+                }
                 return None;
             }
-            _ if call == Call::NcclGroupEnd => self.end_group(event),
-            _ if call.transfer().is_none() => self.manage(call, event),
-            _ if event.flags.has(Flags::CAPTURED) => {
-                self.has_captured = true;
-                graphs.add_transfer(event);
-            }
-            _ if event.flags.has(Flags::GROUPED) => {
-                let group = self.groups.entry(event.tid).or_default();
-                self.has_lost_count |= group.len() >= MOST_GROUPED;
-                group.extend((group.len() < MOST_GROUPED).then_some(event));
-            }
-            _ => self.transfer(event, event, vec![event.op]),
         }
-        (event.site != 0 && self.sites.insert(event.site)).then_some(event.site)
+        stack_of(event).filter(|&site| self.sites.insert(site))
     }
 
-    /// NCCL launches a group's work for each communicator on one of the streams that were given.
-    fn end_group(&mut self, end: &CallEvent) {
-        let group = self.groups.remove(&end.tid).unwrap_or_default();
-        let mut streams = HashMap::<u64, Vec<OpRef>>::new();
-        for event in &group {
-            let known = streams.entry(event.object).or_default();
-            known.retain(|op| op.slot() != event.op.slot());
-            known.push(event.op);
-        }
-        group.iter().for_each(|event| self.transfer(event, end, streams[&event.object].clone()));
-        // A creation or a split in the group waits for the other ranks here.
-        let grouped = self.recent.iter_mut().rev().take(MOST_UNFINISHED);
-        grouped.filter(|it| it.call == (end.tid, 0)).for_each(|it| it.call.1 = end.began_ns);
+    fn index_of(&self, serial: Serial) -> Option<usize> {
+        self.all.binary_search_by_key(&serial, |member| member.serial).ok()
     }
 
-    /// Counts a transfer that the call `by` sets going.
-    fn transfer(&mut self, event: &CallEvent, by: &CallEvent, streams: Vec<OpRef>) {
-        let (Some(call), Some(&index)) =
-            (Call::from_number(event.call), self.by_handle.get(&event.object))
-        else {
-            return;
-        };
-        let Member { communicator, open } = &mut self.all[index];
-        let [data_type, reduction, ..] = event.name.to_le_bytes();
+    fn index_of_handle(&self, handle: u64) -> Option<usize> {
+        self.index_of(*self.by_handle.get(&handle)?)
+    }
+
+    fn on_transfer(&mut self, event: &NcclEvent, called: NcclTransfer, graphs: &mut Graphs) {
         let terms = Terms {
-            call: if call == Call::NcclBcast { Call::NcclBroadcast } else { call },
-            count: event.extra,
-            data_type,
-            reduction: reduction.min(CUSTOM_REDUCTION),
-            root: event.code,
+            call: event.call.plain_form(),
+            count: called.count,
+            data_type: called.data_type,
+            reduction: called.reduction.min(CUSTOM_REDUCTION),
+            root: called.peer,
         };
-        let (own, peer, stack) =
-            (communicator.rank, event.code, (event.site != 0).then_some(event.site));
-        communicator.tid = by.tid;
-        let (lane, position) = match call {
+        let transfer = Transfer { handle: called.communicator, terms, stack: stack_of(event) };
+        match called.destination {
+            destination if event.is_grouped => {
+                let group = &mut self.groups.entry(event.tid).or_default().transfers;
+                self.has_lost_count |= group.len() >= MOST_GROUPED;
+                group.extend((group.len() < MOST_GROUPED).then_some((transfer, destination)));
+            }
+            Destination::Capture(capture) => self.capture(transfer, capture, graphs),
+            Destination::After(op) => self.count(&transfer, call_id(event), Work::After(vec![op])),
+        }
+    }
+
+    fn capture(&mut self, transfer: Transfer, capture: u64, graphs: &mut Graphs) {
+        self.has_captured = true;
+        graphs.add_transfer(capture, transfer);
+    }
+
+    fn end_group(&mut self, end: &NcclEvent, graphs: &mut Graphs) {
+        let Group { mut transfers, others } = self.groups.remove(&end.tid).unwrap_or_default();
+        if end.call == Call::NcclGroupSimulateEnd {
+            transfers.clear();
+        }
+        // NCCL launches the work for each communicator on one of the streams that were given.
+        let mut streams = HashMap::<u64, Vec<OpRef>>::new();
+        for (transfer, destination) in &transfers {
+            if let Destination::After(op) = *destination {
+                let known = streams.entry(transfer.handle).or_default();
+                known.retain(|other| other.slot() != op.slot());
+                known.push(op);
+            }
+        }
+        for (transfer, destination) in transfers {
+            match destination {
+                Destination::Capture(capture) => self.capture(transfer, capture, graphs),
+                Destination::After(_) => {
+                    let work = Work::After(streams[&transfer.handle].clone());
+                    self.count(&transfer, call_id(end), work);
+                }
+            }
+        }
+        // A creation or a split in the group waits for the other ranks here.
+        for (call, serial) in others {
+            if let Some(recent) = self.recent.iter_mut().rfind(|recent| recent.call == call) {
+                recent.call = call_id(end);
+            }
+            if let Some(index) = self.index_of(serial) {
+                self.all[index].last_call = call_id(end);
+            }
+        }
+    }
+
+    /// Counts a transfer that `call` sets going.
+    fn count(&mut self, transfer: &Transfer, call: CallId, work: Work) {
+        let Some(index) = self.index_of_handle(transfer.handle) else { return };
+        let Member { serial, communicator, open, last_call, .. } = &mut self.all[index];
+        let Transfer { terms, stack, .. } = *transfer;
+        let (own, peer) = (communicator.rank, terms.root);
+        (communicator.tid, *last_call) = (call.0, call);
+        let (lane, position) = match terms.call {
             // NCCL passes over an empty collective, and a rank needs nobody to reach itself.
             _ if communicator.size < 2 => return,
             Call::NcclSend | Call::NcclRecv if peer == own || peer >= communicator.size => return,
             Call::NcclSend | Call::NcclRecv => {
-                let is_receive = call == Call::NcclRecv;
+                let is_receive = terms.call == Call::NcclRecv;
                 let count = &mut communicator.peers.entry(peer.to_string()).or_default()
                     [usize::from(is_receive)];
                 *count += 1;
@@ -148,10 +275,8 @@ impl Communicators {
                 (Lane::Collective, position)
             }
         };
-        let entry =
-            Entry { communicator: index, lane, position, terms, stack, op: None, tid: None };
-        let is_in_graph = by.call == Call::GraphLaunch.number();
-        self.remember(Recent { entry, call: (by.tid, by.began_ns), streams, is_in_graph });
+        let serial = *serial;
+        self.remember(Recent { serial, lane, position, terms, stack, call, work });
     }
 
     fn remember(&mut self, recent: Recent) {
@@ -161,123 +286,178 @@ impl Communicators {
         self.recent.push_back(recent);
     }
 
-    /// Follows a call that makes or ends a communicator.
-    fn manage(&mut self, call: Call, event: &CallEvent) {
-        self.making.remove(&event.tid);
-        let known = self.by_handle.get(&event.object).copied();
-        let (index, lane, position) = match (call, known) {
-            (Call::NcclCommFinalize | Call::NcclCommDestroy | Call::NcclCommAbort, _) => {
-                return known.into_iter().for_each(|it| self.all[it].communicator.is_closed = true);
-            }
-            (Call::NcclCommShrink, Some(parent)) => {
-                let id = digest([self.all[parent].communicator.id, event.extra]);
-                // The same ranks may leave the same parent again.
-                let mut ids = std::iter::successors(Some(id), |&id| Some(digest([id])));
-                let id = ids.find(|&id| self.all.iter().all(|it| it.communicator.id != id));
-                self.add(id.unwrap_or_default(), 0, 0, event.tid);
-                return;
-            }
-            (Call::NcclCommSplit, Some(parent)) => {
-                let Communicator { id, splits, .. } = self.all[parent].communicator;
-                self.all[parent].communicator.splits += 1;
-                if event.extra != NO_COLOUR {
-                    self.add(digest([id, splits, event.extra]), 0, 0, event.tid);
-                }
-                (parent, Lane::Split, splits)
-            }
-            (Call::NcclCommSplit | Call::NcclCommShrink | Call::NcclCommInitAll, _) => return,
-            _ => match self.add(digest([event.extra]), event.code, event.name, event.tid) {
-                Some(index) => (index, Lane::Creation, 0),
-                None => return,
-            },
-        };
-        let terms = Terms { call, count: 0, data_type: 0, reduction: 0, root: 0 };
-        let stack = (event.site != 0).then_some(event.site);
-        let entry =
-            Entry { communicator: index, lane, position, terms, stack, op: None, tid: None };
-        let call = (event.tid, if event.flags.has(Flags::GROUPED) { 0 } else { event.began_ns });
-        self.remember(Recent { entry, call, streams: Vec::new(), is_in_graph: false });
-    }
-
-    /// A size of zero is one that is not known yet.
-    fn add(&mut self, id: u64, rank: u32, size: u32, tid: u32) -> Option<usize> {
-        self.has_too_many |= self.all.len() >= MOST_COMMUNICATORS;
-        let index = (!self.has_too_many).then_some(self.all.len())?;
-        let communicator = Communicator { id, rank, size, tid, ..Communicator::default() };
-        self.all.push(Member { communicator, open: Vec::new() });
-        self.making.insert(tid, index);
-        Some(index)
-    }
-
-    fn created(&mut self, call: Call, event: &CallEvent) {
-        if call == Call::NcclCommInitAll {
-            self.add(digest([event.extra]), event.code, event.name, event.tid);
+    /// Notes a call that waits for the other ranks on the host.
+    fn meet(&mut self, event: &NcclEvent, index: usize, lane: Lane, position: u64) {
+        let terms = Terms { call: event.call, count: 0, data_type: 0, reduction: 0, root: 0 };
+        let (serial, stack, call) = (self.all[index].serial, stack_of(event), call_id(event));
+        self.remember(Recent { serial, lane, position, terms, stack, call, work: Work::OnHost });
+        self.all[index].last_call = call;
+        if event.is_grouped {
+            let others = &mut self.groups.entry(event.tid).or_default().others;
+            others.extend((others.len() < MOST_GROUPED).then_some((call, serial)));
         }
+    }
+
+    fn join(&mut self, event: &NcclEvent, out: u64, origin: Origin) {
+        let Some(index) = self.add(event, out, origin) else { return };
+        let communicator = &mut self.all[index].communicator;
+        (communicator.rank, communicator.size) = (origin.rank, origin.first_size);
+        // The first has all its ranks, and the old ranks of the second know it by another id.
+        if !matches!(event.call, Call::NcclCommInitAll | Call::NcclCommGrow) {
+            self.meet(event, index, Lane::Creation, 0);
+        }
+    }
+
+    fn split(&mut self, event: &NcclEvent, out: u64, parent: u64, colour: u32) {
+        let Some(index) = self.index_of_handle(parent) else { return };
+        let position = self.all[index].communicator.splits;
+        self.all[index].communicator.splits += 1;
+        self.meet(event, index, Lane::Split, position);
+        if colour != NO_COLOUR {
+            let way = [Derived::Split as u64, digest([position, colour.into()])];
+            self.add_child(event, out, index, way);
+        }
+    }
+
+    /// Its rank and size stay zero until NCCL has been asked.
+    fn add_child(&mut self, event: &NcclEvent, out: u64, parent: usize, [kind, terms]: [u64; 2]) {
+        let Member { communicator, origin, last_call, .. } = &mut self.all[parent];
+        *last_call = call_id(event);
+        let seed = digest([communicator.id, kind, terms]);
+        let origin = Origin { seed, rank: communicator.rank, ..*origin };
+        self.add(event, out, origin);
+    }
+
+    fn add(&mut self, event: &NcclEvent, out: u64, mut origin: Origin) -> Option<usize> {
+        origin.repeats = self.made.get(&origin.key()).copied().unwrap_or(0);
+        if self.all.len() >= MOST_COMMUNICATORS {
+            let oldest = self.all.iter().position(|member| member.is_destroyed);
+            self.has_too_many |= oldest.is_none_or(|index| self.all[index].has_collectives());
+            let gone = self.all.remove(oldest?).origin;
+            if self.made.get(&gone.key()) == Some(&(gone.repeats + 1)) {
+                self.made.remove(&gone.key());
+            }
+        }
+        self.made.insert(origin.key(), origin.repeats + 1);
+        let (id, serial) = (digest([origin.seed, origin.repeats]), self.next_serial);
+        self.next_serial += 1;
+        let communicator = Communicator { id, tid: event.tid, ..Communicator::default() };
+        self.all.push(Member { serial, communicator, origin, ..Member::default() });
+        self.making.insert((event.tid, out), serial);
+        Some(self.all.len() - 1)
+    }
+
+    fn on_other(&mut self, event: &NcclEvent, handle: u64) {
+        let Some(index) = self.index_of_handle(handle) else { return };
+        let member = &mut self.all[index];
+        member.last_call = call_id(event);
+        match event.call {
+            Call::NcclCommRevoke => member.is_cut_short = true,
+            Call::NcclCommFinalize => member.communicator.is_closed = true,
+            Call::NcclCommDestroy | Call::NcclCommAbort => {
+                (member.communicator.is_closed, member.is_destroyed) = (true, true);
+                self.by_handle.remove(&handle);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_created(&mut self, event: &NcclEvent, out: u64, handle: u64) {
         // The handle may have been that of a communicator which is gone.
-        self.by_handle.remove(&event.object);
-        if let Some(index) = self.making.remove(&event.tid).filter(|_| event.object != 0) {
-            self.bind(index, event.object);
+        self.by_handle.remove(&handle);
+        let made = self.making.remove(&(event.tid, out)).filter(|_| handle != 0);
+        if let Some(index) = made.and_then(|serial| self.index_of(serial)) {
+            self.bind(index, handle);
         }
     }
 
     fn bind(&mut self, index: usize, handle: u64) {
         self.all[index].communicator.handle = handle;
-        self.by_handle.insert(handle, index);
+        self.by_handle.insert(handle, self.all[index].serial);
     }
 
     /// A split that does not block gives its handle later. It is known again only if no other is due.
-    fn described(&mut self, event: &CallEvent) {
-        let is_live = |&index: &usize| !self.all[index].communicator.is_closed;
-        let is_due = |index: &usize| {
-            is_live(index)
-                && self.all[*index].communicator.size == 0
-                && self.all[*index].communicator.handle == 0
+    fn on_described(&mut self, handle: u64, rank: u32, size: u32) {
+        let only_due = || {
+            let is_due = |&index: &usize| {
+                let Member { communicator, serial, .. } = &self.all[index];
+                (communicator.handle, communicator.size) == (0, 0)
+                    && !communicator.is_closed
+                    && !self.making.values().any(|awaited| awaited == serial)
+            };
+            let mut due = (0..self.all.len()).filter(is_due);
+            due.next().filter(|_| due.next().is_none() && !self.has_too_many)
         };
-        let due: Vec<_> = (0..self.all.len()).filter(is_due).collect();
-        let known = self.by_handle.get(&event.object).copied().filter(is_live);
-        self.by_handle.remove(&event.object);
-        let only_due = due.first().copied().filter(|_| due.len() == 1 && !self.has_too_many);
-        if let Some(index) = known.or(only_due) {
-            self.bind(index, event.object);
-            let communicator = &mut self.all[index].communicator;
-            (communicator.rank, communicator.size) = (event.code, event.name);
+        match self.index_of_handle(handle).or_else(only_due) {
+            Some(index) => {
+                self.bind(index, handle);
+                let communicator = &mut self.all[index].communicator;
+                (communicator.rank, communicator.size) = (rank, size);
+            }
+            None => self.has_stranger |= size > 1 && !self.has_too_many,
         }
     }
 
-    fn failed(&mut self, call: Call, event: &CallEvent) {
-        let is_own = |it: &&Recent| it.call == (event.tid, event.began_ns);
-        let entries = self.recent.iter().rev().take(MOST_UNFINISHED).filter(is_own);
-        let named =
-            self.by_handle.get(&event.object).copied().filter(|_| call.transfer().is_some());
-        for index in entries.map(|it| it.entry.communicator).chain(named) {
-            self.all[index].communicator.is_miscounted = true;
+    fn on_failure(&mut self, event: &NcclEvent, handle: u64) {
+        let latest = self.recent.iter().rev().take(MOST_UNFINISHED);
+        let own = latest.filter(|recent| recent.call == call_id(event)).map(|own| own.serial);
+        let named = self.by_handle.get(&handle).filter(|_| event.call.transfer().is_some());
+        for serial in own.chain(named.copied()) {
+            if let Some(index) = self.index_of(serial) {
+                self.all[index].communicator.is_miscounted = true;
+            }
         }
-        if let Some(index) = self.making.remove(&event.tid) {
-            self.all[index].communicator.is_closed = true;
+        // A failure within a group fails the whole group.
+        for (_, serial) in Vec::from_iter(self.making.extract_if(|(tid, _), _| *tid == event.tid)) {
+            if let Some(index) = self.index_of(serial) {
+                let member = &mut self.all[index];
+                (member.communicator.is_closed, member.is_destroyed) = (true, true);
+                // The other ranks may not have failed, so a second try is no repeat.
+                let failed = std::mem::take(&mut member.origin);
+                match failed.repeats {
+                    0 => self.made.remove(&failed.key()),
+                    earlier => self.made.insert(failed.key(), earlier),
+                };
+            }
         }
     }
 
     /// All but the unfinished entries.
     pub fn evidence(&self, area: &Area, graphs: &Graphs) -> Nccl {
-        let complete = |Member { communicator, open }: &Member| {
+        let has_uncounted_kernel = area.has_uncounted_kernel.load(Relaxed) != 0;
+        // Where communicators share a unique id, only those of the whole job are sure to have the
+        // same ranks, and so to come in the same order on each.
+        let mut job_sizes = HashMap::<u64, u32>::new();
+        for Member { origin, .. } in &self.all {
+            let size = job_sizes.entry(origin.unique_id).or_default();
+            *size = (*size).max(origin.first_size).max(origin.job_size.unwrap_or(0));
+        }
+        let complete = |Member { communicator, open, origin, .. }: &Member| {
             let mut communicator = communicator.clone();
             communicator.collectives.push(open);
             communicator.is_in_graph = graphs.holds(communicator.handle);
-            communicator.is_miscounted |= self.has_lost_count;
+            let is_ambiguous = origin.first_size < job_sizes[&origin.unique_id];
+            communicator.is_miscounted |=
+                self.has_lost_count || has_uncounted_kernel || is_ambiguous;
             communicator
         };
         let mut communicators: Vec<_> = self.all.iter().map(complete).collect();
-        for recent in self.recent.iter().rev().filter(|it| it.entry.terms.call.needs_all_ranks()) {
-            let communicator = &mut communicators[recent.entry.communicator];
+        for recent in self.recent.iter().rev().filter(|recent| recent.terms.call.needs_all_ranks())
+        {
+            let Some(index) = self.index_of(recent.serial) else { continue };
+            let communicator = &mut communicators[index];
             // An abort ends the kernels, whoever has entered them.
             if communicator.settled == 0
                 && !communicator.is_closed
-                && recent.op(area).is_some_and(|op| has_finished(area, op))
+                && !self.all[index].is_cut_short
+                && recent.op(area).is_some_and(|op| op.is_whole && has_finished(area, op.id))
             {
-                communicator.settled = recent.entry.position + 1;
+                communicator.settled = recent.position + 1;
             }
         }
-        let is_unseen = !self.has_heard && area.has_nccl_kernels.load(Relaxed) != 0;
+        let is_unseen = has_uncounted_kernel
+            || self.has_stranger
+            || (!self.has_heard && area.has_nccl_kernels.load(Relaxed) != 0);
         let (is_partial, ended_first) = (self.has_too_many, self.ended_first);
         Nccl { communicators, unfinished: Vec::new(), is_unseen, is_partial, ended_first }
     }
@@ -285,15 +465,44 @@ impl Communicators {
     pub fn unfinished(&self, area: &Area, waits: &[Wait]) -> Vec<Entry> {
         let mut counts = vec![0; self.all.len()];
         let entry = |recent: &Recent| {
-            let tid =
-                waits.iter().any(|wait| wait.span.id() == recent.call).then_some(recent.call.0);
-            let count = &mut counts[recent.entry.communicator];
-            let op = (*count < MOST_UNFINISHED).then(|| recent.op(area)).flatten();
-            let op = op.filter(|&op| !has_finished(area, op));
-            *count += usize::from(op.is_some());
-            (op.is_some() || tid.is_some()).then(|| Entry { op, tid, ..recent.entry.clone() })
+            let index = self.index_of(recent.serial)?;
+            let member = &self.all[index];
+            let in_call = waits.iter().find(|wait| wait.span.id() == recent.call);
+            let polls = waits.iter().filter(|Wait { span, .. }| {
+                span.call == Call::NcclCommGetAsyncError
+                    && span.object == member.communicator.handle
+                    && member.last_call == recent.call
+            });
+            // A watchdog may be asking too.
+            let poll = || polls.min_by_key(|wait| wait.span.tid != recent.call.0);
+            let tid = in_call.or_else(poll).map(|wait| wait.span.tid);
+            let op = (counts[index] < MOST_UNFINISHED).then(|| recent.op(area)).flatten();
+            let op = op.map(|op| op.id).filter(|&op| !has_finished(area, op));
+            counts[index] += usize::from(op.is_some());
+            let Recent { lane, position, terms, stack, .. } = *recent;
+            let entry = Entry { communicator: index, lane, position, terms, stack, op, tid };
+            (op.is_some() || tid.is_some()).then_some(entry)
         };
         self.recent.iter().filter_map(entry).collect()
+    }
+}
+
+/// The ways to make a communicator from another.
+enum Derived {
+    Split,
+    Shrunk,
+    Grown,
+}
+
+impl Origin {
+    fn key(&self) -> (u64, u32) {
+        (self.seed, self.rank)
+    }
+}
+
+impl Member {
+    fn has_collectives(&self) -> bool {
+        self.communicator.collectives.length > 0 || !self.open.is_empty()
     }
 }
 
@@ -302,27 +511,36 @@ pub fn has_finished(area: &Area, op: OpId) -> bool {
     slot >= area.streams.slots.len() || area.streams.completed(slot) >= op.position
 }
 
+/// The operation with which a rank waits for the others in a transfer.
+struct Carrier {
+    id: OpId,
+    /// A collective on the copy engines has no kernel, and only its first wait is known.
+    is_whole: bool,
+}
+
 impl Recent {
-    /// Its graph launch, or the first of NCCL's kernels that was launched on its stream after it.
-    fn op(&self, area: &Area) -> Option<OpId> {
+    /// Its graph launch, or the first of NCCL's kernels or waits that came after it on its stream.
+    fn op(&self, area: &Area) -> Option<Carrier> {
+        let id = |op: OpRef| Some(OpId { stream: op.slot()? as u32, position: op.position() });
+        let streams = match &self.work {
+            Work::OnHost => return None,
+            Work::InGraph(launch) => return Some(Carrier { id: id(*launch)?, is_whole: true }),
+            Work::After(streams) => streams,
+        };
         let all = &area.streams;
         let find = |after: &OpRef| {
             let (slot, after) = (after.slot()?, after.position());
             let last = all.slots[slot].queued().0;
-            let id = |position| OpId { stream: slot as u32, position };
-            if self.is_in_graph {
-                return Some((0, id(after)));
-            }
             let positions = (after + 1..=last).take_while(|_| last - after < RING);
-            positions.map_while(|position| Some((position, all.read(slot, position)?))).find_map(
-                |(position, op)| {
-                    let is_nccl =
-                        || area.text(op.name).is_some_and(|name| is_nccl_kernel(name.as_bytes()));
-                    (op.queued_ns >= self.call.1 && is_nccl())
-                        .then_some((op.queued_ns, id(position)))
-                },
-            )
+            let ops = positions.map_while(|position| Some((position, all.read(slot, position)?)));
+            ops.filter(|(_, op)| op.queued_ns >= self.call.1).find_map(|(position, op)| {
+                let is_whole =
+                    area.text(op.name).is_some_and(|name| is_nccl_kernel(name.as_bytes()));
+                let carrier = Carrier { id: id(OpRef::new(slot, position))?, is_whole };
+                (is_whole || op.flags.has(Flags::NCCL_WAIT)).then_some((op.queued_ns, carrier))
+            })
         };
-        self.streams.iter().filter_map(find).min().map(|found| found.1)
+        let first = streams.iter().filter_map(find).min_by_key(|(queued_ns, _)| *queued_ns);
+        first.map(|(_, carrier)| carrier)
     }
 }

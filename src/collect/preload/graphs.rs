@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::area::Area;
+use super::communicators::Transfer;
 use crate::abi::Call;
 use crate::abi::record::{CallEvent, Flags};
 use crate::evidence::{Graph, GraphNode};
@@ -26,7 +27,7 @@ struct Nodes {
     distinct: Vec<(Call, u32, u32, u64)>,
     is_partial: bool,
     /// The transfers of NCCL, in order.
-    transfers: Vec<CallEvent>,
+    transfers: Vec<Transfer>,
 }
 
 impl Nodes {
@@ -57,18 +58,19 @@ impl Graphs {
         }
     }
 
-    pub fn add_transfer(&mut self, event: &CallEvent) {
-        self.capturing.entry(event.context).or_default().transfers.push(*event);
+    pub fn add_transfer(&mut self, capture: u64, transfer: Transfer) {
+        self.capturing.entry(capture).or_default().transfers.push(transfer);
     }
 
     /// The transfers that each launch of a graph makes.
-    pub fn transfers(&self, graph: u64) -> &[CallEvent] {
+    pub fn transfers(&self, graph: u64) -> &[Transfer] {
         self.built.get(&graph).map_or(&[], |nodes| &nodes.transfers)
     }
 
     /// Whether a graph that has not been destroyed holds a transfer of this communicator.
     pub fn holds(&self, communicator: u64) -> bool {
-        self.built.values().flat_map(|it| &it.transfers).any(|it| it.object == communicator)
+        let mut transfers = self.built.values().flat_map(|nodes| &nodes.transfers);
+        transfers.any(|transfer| transfer.handle == communicator)
     }
 
     /// Follows a call that ended a capture, or that made, changed or destroyed a graph.

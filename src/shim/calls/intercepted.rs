@@ -238,6 +238,7 @@ impl InterceptedCall<'_> {
             (Call::ModuleGetFunction | Call::LibraryGetKernel, _) => {
                 return kernels::looked_up(self);
             }
+            (Call::KernelGetFunction, _) => kernels::on_function_of_kernel(self),
             (_, Role::Other) => return captures::follow_graph(self),
             _ => {}
         }

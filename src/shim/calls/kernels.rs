@@ -8,6 +8,7 @@ use crate::abi::rank::is_nccl_kernel;
 use crate::abi::record::{Flags, Op};
 use crate::abi::{Call, Code};
 use crate::calls::intercepted::InterceptedCall;
+use crate::calls::nccl;
 use crate::calls::work::Plan;
 use crate::progress::{driver, end_events};
 use crate::stacks::native;
@@ -24,6 +25,10 @@ const LAUNCHED: u64 = 1 << 24;
 const IS_KERNEL: u64 = 1 << 25;
 /// The program's own native code launches it, so Python's frames do not give the line.
 const HAS_OWN_CODE: u64 = 1 << 26;
+/// It is one of NCCL's transfers.
+const IS_NCCL: u64 = 1 << 27;
+/// What follows from the name alone.
+const NAMING: u64 = NAME_MASK | IS_NCCL;
 
 /// Changes whenever a handle may have passed to another kernel.
 static UNLOADS: AtomicU32 = AtomicU32::new(1);
@@ -76,6 +81,9 @@ pub fn describe(intercepted: &mut InterceptedCall, op: &mut Op, plan: &mut Plan)
     if known & HAS_OWN_CODE != 0 {
         plan.depth = Depth::Whole;
     }
+    if known & IS_NCCL != 0 {
+        nccl::on_kernel(intercepted);
+    }
 }
 
 impl Configuration {
@@ -84,9 +92,9 @@ impl Configuration {
         // SAFETY: the configuration has that many attributes.
         let attributes = || unsafe { slice::from_raw_parts(self.attributes, count) };
         count > 0
-            && attributes()
-                .iter()
-                .any(|it| it[0] as u32 == PROGRAMMATIC_SERIALIZATION && it[1] as u32 != 0)
+            && attributes().iter().any(|&[id, value, ..]| {
+                id as u32 == PROGRAMMATIC_SERIALIZATION && value as u32 != 0
+            })
     }
 }
 
@@ -96,8 +104,8 @@ fn learn(intercepted: &mut InterceptedCall, function: u64) -> u64 {
     intercepted.enter();
     let kernels = &intercepted.slots.process.streams.kernels;
     let old = kernels.get(function).unwrap_or(0);
-    let name = u64::from(name_of(intercepted, function));
-    if old & LAUNCHED == 0 || old & NAME_MASK != name {
+    let name = naming(intercepted, function);
+    if old & LAUNCHED == 0 || old & NAMING != name {
         intercepted.event.flags.set(Flags::FIRST_LAUNCH);
     }
     let walk =
@@ -111,8 +119,13 @@ fn learn(intercepted: &mut InterceptedCall, function: u64) -> u64 {
     known
 }
 
-/// The text of a kernel's name, or zero. Before CUDA 12.3 it is known only from the look-up.
+/// The text of a kernel's name, or zero.
 pub fn name_of(intercepted: &InterceptedCall, function: u64) -> u32 {
+    (naming(intercepted, function) & NAME_MASK) as u32
+}
+
+/// Before CUDA 12.3 a name is known only from the look-up.
+fn naming(intercepted: &InterceptedCall, function: u64) -> u64 {
     let old = intercepted.slots.process.streams.kernels.get(function).unwrap_or(0);
     let mut ways = [driver::function_name, driver::kernel_name];
     if old & IS_KERNEL != 0 {
@@ -125,16 +138,18 @@ pub fn name_of(intercepted: &InterceptedCall, function: u64) -> u32 {
     match is_named && !name.is_null() {
         // SAFETY: the driver has given a C string.
         true => store(intercepted, unsafe { CStr::from_ptr(name) }),
-        false => (old & NAME_MASK) as u32,
+        false => old & NAMING,
     }
 }
 
-fn store(intercepted: &InterceptedCall, name: &CStr) -> u32 {
-    if is_nccl_kernel(name.to_bytes()) {
+fn store(intercepted: &InterceptedCall, name: &CStr) -> u64 {
+    let is_nccl = is_nccl_kernel(name.to_bytes());
+    if is_nccl {
         intercepted.slots.process.has_nccl_kernels.store(1, Relaxed);
     }
     let text = name.to_bytes().iter().copied().take(LONGEST_NAME);
-    intercepted.slots.process.sites.arena.add_text(text).unwrap_or(0)
+    let text = intercepted.slots.process.sites.arena.add_text(text).unwrap_or(0);
+    u64::from(text) | if is_nccl { IS_NCCL } else { 0 }
 }
 
 /// Follows `cuModuleGetFunction` or `cuLibraryGetKernel`. Says whether the kernel is a new one.
@@ -146,10 +161,20 @@ pub fn looked_up(intercepted: &mut InterceptedCall) -> bool {
     // SAFETY: the driver has just read the name.
     let name = store(intercepted, unsafe { CStr::from_ptr(intercepted.arguments[2] as *const _) });
     let is_kernel = if intercepted.call == Call::LibraryGetKernel { IS_KERNEL } else { 0 };
-    let is_new = kernels.get(function).is_none_or(|old| old & NAME_MASK != u64::from(name));
+    let is_new = kernels.get(function).is_none_or(|old| old & NAMING != name);
     if is_new {
-        kernels.set(function, is_kernel | u64::from(name), |_| true);
+        kernels.set(function, is_kernel | name, |_| true);
     }
-    (intercepted.event.name, intercepted.event.object) = (name, intercepted.arguments[1]);
+    (intercepted.event.name, intercepted.event.object) =
+        ((name & NAME_MASK) as u32, intercepted.arguments[1]);
     is_new
+}
+
+/// Follows `cuKernelGetFunction`, whose function has the kernel's name.
+pub fn on_function_of_kernel(intercepted: &InterceptedCall) {
+    let (kernels, function) = (&intercepted.slots.process.streams.kernels, intercepted.result());
+    let name = kernels.get(intercepted.arguments[1]).unwrap_or(0) & NAMING;
+    if function != 0 && name != 0 && kernels.get(function).is_none_or(|old| old & NAMING != name) {
+        kernels.set(function, name, |_| true);
+    }
 }

@@ -1,12 +1,17 @@
 //! Calls of NCCL. The supervisor hears of each before it is made, since it may never return.
 
+use std::cell::Cell;
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
-use crate::abi::record::{Arena, CallEvent, EventKind, Flags, OpRef, Priority};
+use crate::abi::rank::SIZE_VARIABLES;
+use crate::abi::record::{
+    Arena, CallEvent, Destination, NcclEvent, NcclPayload, NcclTransfer, OpRef, Priority,
+};
 use crate::abi::{Call, Transfer};
-use crate::calls::captures;
 use crate::calls::intercepted::InterceptedCall;
+use crate::calls::{captures, polling};
 use crate::hooks::lookup;
 use crate::process::sys;
 use crate::stacks::sites::Depth;
@@ -14,13 +19,31 @@ use crate::stacks::sites::Depth;
 const SUCCESS: u32 = 0;
 /// A communicator that does not block has taken the call on.
 const IN_PROGRESS: u32 = 7;
-const ID_WORDS: usize = 16;
+const SHRINK_ABORT: u32 = 1;
+const ID_WORDS: usize = 32;
 /// On x86-64 a unique id is on the stack, after the six registers. Elsewhere its address is passed.
 const ID_IS_ON_STACK: bool = cfg!(target_arch = "x86_64");
+/// No process has more GPUs. It bounds the work that a wrong argument can cause.
+const MOST_DEVICES: i32 = 1024;
 
 /// The communicators whose rank the supervisor knows. One that is pushed out is asked again.
 static KNOWN: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
+/// How many calls have left their work to a thread of NCCL's own.
+static UNFINISHED_CALLS: AtomicU64 = AtomicU64::new(0);
+/// The splits and shrinks of open groups: the thread, and where NCCL will leave the handle.
+static AWAITED: [(AtomicU32, AtomicU64); 256] =
+    [const { (AtomicU32::new(0), AtomicU64::new(0)) }; 256];
+
+/// A thread's use of NCCL. All zeroes is a thread that has made no call.
+pub struct Caller {
+    open_groups: Cell<u32>,
+    has_called: Cell<bool>,
+    /// Whether it is in a call that may launch a transfer, or in a group that has such a call.
+    may_launch: Cell<bool>,
+    /// Whether its group has an entry in `AWAITED`.
+    awaits_handles: Cell<bool>,
+}
 
 fn place_of(communicator: u64) -> &'static AtomicU64 {
     &KNOWN[Arena::mix(0, communicator) as usize % KNOWN.len()]
@@ -29,83 +52,127 @@ fn place_of(communicator: u64) -> &'static AtomicU64 {
 /// Makes the call.
 #[inline(never)]
 pub fn run(mut intercepted: InterceptedCall) -> u32 {
-    let (call, arguments, thread) =
-        (intercepted.call, intercepted.arguments, intercepted.slots.thread);
-    let depth = &intercepted.local.group_depth;
+    let (call, thread) = (intercepted.call, intercepted.slots.thread);
+    if call == Call::NcclCommGetAsyncError {
+        return poll(&mut intercepted);
+    }
+    let caller = &intercepted.local.nccl;
+    caller.has_called.set(true);
+    let is_bracket = call == Call::NcclGroupStart || call.ends_group();
     match call {
-        Call::NcclGroupStart => depth.set(depth.get() + 1),
-        Call::NcclGroupEnd => depth.set(depth.get().saturating_sub(1)),
-        _ => {}
+        Call::NcclGroupStart => caller.open_groups.update(|open| open + 1),
+        _ if is_bracket => caller.open_groups.update(|open| open.saturating_sub(1)),
+        _ => caller.may_launch.set(true),
     }
-    let is_grouped = depth.get() > 0;
+    let is_grouped = caller.open_groups.get() > 0;
     // The start of a group, and the end of an inner one, do nothing.
-    let is_idle = is_grouped && matches!(call, Call::NcclGroupStart | Call::NcclGroupEnd);
-    if !is_idle {
+    if !(is_grouped && is_bracket) {
         intercepted.note_site(Depth::Quick);
-        intercepted.event.kind = EventKind::NCCL;
-        if is_grouped {
-            intercepted.event.flags.set(Flags::GROUPED);
-        }
         match call.transfer() {
-            Some(transfer) => describe_transfer(&mut intercepted, transfer),
-            None => describe_other(&mut intercepted),
+            Some(transfer) => announce_transfer(&mut intercepted, transfer),
+            None if is_bracket => tell(&intercepted, NcclPayload::Other { communicator: 0 }),
+            None => announce_other(&mut intercepted),
         }
-        tell(&intercepted, intercepted.event);
     }
-    let shown = CallEvent {
-        kind: EventKind::CALL,
-        code: 0,
-        name: 0,
-        op: OpRef::default(),
-        ..intercepted.event
-    };
     thread.polling.leave();
-    thread.nccl.enter(call, &shown);
-    let count = intercepted.binding.signature(call).arguments;
-    // SAFETY: the arguments are those that the program meant for this function.
-    let code = unsafe { arguments.invoke_with(intercepted.binding.address(), count, arguments[1]) };
-    thread.finish(
-        call.number() as usize,
-        &CallEvent { ended_ns: intercepted.local.now_ns(), ..shown },
-    );
+    thread.nccl.enter(call, &intercepted.event);
+    let code = invoke(&intercepted);
+    let ended_ns = intercepted.local.now_ns();
+    thread.finish(call.number() as usize, &CallEvent { ended_ns, ..intercepted.event });
     match code {
-        SUCCESS | IN_PROGRESS => follow(&intercepted, code == SUCCESS && !is_grouped),
-        _ => tell(&intercepted, CallEvent { kind: EventKind::NCCL_FAILED, ..intercepted.event }),
+        SUCCESS | IN_PROGRESS if call.transfer().is_some() || is_bracket => {}
+        SUCCESS | IN_PROGRESS => follow_creation(&intercepted, code),
+        _ => tell(&intercepted, NcclPayload::Failed { communicator: intercepted.event.object }),
+    }
+    if !is_grouped {
+        caller.may_launch.set(false);
+        if caller.awaits_handles.take() {
+            collect_handles(&intercepted, code);
+        }
+    }
+    if code == IN_PROGRESS {
+        UNFINISHED_CALLS.fetch_add(1, SeqCst);
     }
     thread.nccl.leave();
     code
 }
 
-fn tell(intercepted: &InterceptedCall, event: CallEvent) {
-    intercepted.slots.process.queue.push(&event, Priority::Context);
+#[inline(always)]
+fn invoke(intercepted: &InterceptedCall) -> u32 {
+    let (binding, arguments) = (intercepted.binding, intercepted.arguments);
+    let count = binding.signature(intercepted.call).arguments;
+    // SAFETY: the arguments are those that the program meant for this function.
+    unsafe { arguments.invoke_with(binding.address(), count, arguments[1]) }
+}
+
+/// A program waits for a communicator that does not block by asking for its state in a loop.
+/// Watchdogs ask too, all the time, so the call is not counted and is no sign of progress.
+fn poll(intercepted: &mut InterceptedCall) -> u32 {
+    let (code, arguments) = (invoke(intercepted), intercepted.arguments);
+    // SAFETY: a call that has succeeded has written the state there.
+    let is_waiting = code == SUCCESS && unsafe { *(arguments[1] as *const u32) } == IN_PROGRESS;
+    if is_waiting || intercepted.slots.thread.polling.since_ns().is_some() {
+        let event = &mut intercepted.event;
+        (event.object, event.extra) = (arguments[0], UNFINISHED_CALLS.load(Relaxed));
+        event.ended_ns = intercepted.local.now_ns();
+        polling::on_answer(intercepted, is_waiting);
+    }
+    code
 }
 
 #[inline(always)]
-fn describe_transfer(intercepted: &mut InterceptedCall, transfer: Transfer) {
+fn tell(intercepted: &InterceptedCall, payload: NcclPayload) {
+    let CallEvent { tid, site, began_ns, .. } = intercepted.event;
+    let is_grouped = intercepted.local.nccl.open_groups.get() > 0;
+    let event = NcclEvent { call: intercepted.call, tid, site, began_ns, is_grouped, payload };
+    intercepted.slots.process.queue.push(&event.pack(), Priority::Context);
+}
+
+#[inline(always)]
+fn announce_transfer(intercepted: &mut InterceptedCall, indices: Transfer) {
     let arguments = intercepted.arguments;
-    let (communicator, reduction) =
-        (arguments[transfer.communicator], transfer.reduction.map_or(0, |it| arguments.int(it)));
+    let communicator = arguments[indices.communicator];
+    intercepted.event.object = communicator;
     introduce(intercepted, communicator);
     let handle = intercepted.stream_handle().unwrap_or(0);
-    let capture = captures::of_stream(handle);
-    let slot = intercepted.slot(handle).filter(|_| capture.is_none());
-    let event = &mut intercepted.event;
-    (event.object, event.extra) = (communicator, arguments[transfer.count]);
-    event.code = transfer.peer.map_or(0, |index| arguments.int(index));
-    event.name = arguments.int(transfer.count + 1).min(0xff) | reduction.min(0xff) << 8;
-    if let Some(slot) = slot {
-        event.op = OpRef::new(slot, intercepted.slots.process.streams.slots[slot].queued().0);
-    }
-    if let Some(capture) = capture {
-        HAS_CAPTURED.store(true, Relaxed);
-        event.flags.set(Flags::CAPTURED);
-        event.context = capture;
-    }
+    let last_op = |slot| OpRef::new(slot, intercepted.slots.process.streams.slots[slot].queued().0);
+    let destination = match captures::of_stream(handle) {
+        Some(capture) => {
+            HAS_CAPTURED.store(true, Relaxed);
+            Destination::Capture(capture)
+        }
+        None => Destination::After(intercepted.slot(handle).map(last_op).unwrap_or_default()),
+    };
+    let byte = |index| arguments.int(index).min(0xff) as u8;
+    let transfer = NcclTransfer {
+        communicator,
+        count: arguments[indices.count],
+        data_type: byte(indices.count + 1),
+        reduction: indices.reduction.map_or(0, byte),
+        peer: indices.peer.map_or(0, |index| arguments.int(index)),
+        destination,
+    };
+    tell(intercepted, NcclPayload::Transfer(transfer));
+}
+
+/// The addresses at which a call leaves the handles of the communicators that it makes.
+fn outs(intercepted: &InterceptedCall) -> impl Iterator<Item = u64> + use<> {
+    use Call::*;
+    let arguments = intercepted.arguments;
+    let (first, count) = match intercepted.call {
+        NcclCommInitRank | NcclCommInitRankConfig | NcclCommInitRankScalable => (arguments[0], 1),
+        NcclCommInitAll => (arguments[0], (arguments.int(1) as i32).clamp(0, MOST_DEVICES) as u64),
+        NcclCommSplit | NcclCommShrink => (arguments[3], 1),
+        NcclCommGrow => (arguments[4], 1),
+        _ => (0, 0),
+    };
+    (0..count).filter(move |_| first != 0).map(move |index| first + 8 * index)
 }
 
 #[cold]
-fn describe_other(intercepted: &mut InterceptedCall) {
-    let (arguments, event) = (intercepted.arguments, &mut intercepted.event);
+fn announce_other(intercepted: &mut InterceptedCall) {
+    use Call::*;
+    let (call, arguments) = (intercepted.call, intercepted.arguments);
     // SAFETY: NCCL is about to read as much at the same address.
     let hash_at = |address: u64, words: usize| unsafe {
         let words = (0..words).filter(|_| address != 0);
@@ -113,80 +180,140 @@ fn describe_other(intercepted: &mut InterceptedCall) {
             Arena::mix(hash, (address as *const u32).add(index).read_unaligned().into())
         })
     };
-    match intercepted.call {
-        Call::NcclCommInitRank | Call::NcclCommInitRankConfig => {
+    let (out, size) = (outs(intercepted).next().unwrap_or(0), arguments.int(1));
+    let join =
+        |unique_id, rank, job_size| NcclPayload::Join { out, unique_id, rank, size, job_size };
+    let parent = arguments[0];
+    let payload = match call {
+        NcclCommInitRank | NcclCommInitRankConfig => {
             let (id, rank) =
                 if ID_IS_ON_STACK { (arguments.caller.sp, 2) } else { (arguments[2], 3) };
-            (event.extra, event.name, event.code) =
-                (hash_at(id, 2 * ID_WORDS), arguments.int(1), arguments.int(rank));
+            join(hash_at(id, ID_WORDS), arguments.int(rank), job_size_if_id_is_fixed())
         }
-        Call::NcclCommInitRankScalable => {
-            let words = if arguments.int(3) as i32 > 0 { 2 * ID_WORDS } else { 0 };
-            (event.extra, event.name, event.code) =
-                (hash_at(arguments[4], words), arguments.int(1), arguments.int(2));
+        NcclCommInitRankScalable => {
+            let words = if arguments.int(3) as i32 > 0 { ID_WORDS } else { 0 };
+            join(hash_at(arguments[4], words), arguments.int(2), job_size_if_id_is_fixed())
         }
-        Call::NcclCommInitAll => {
-            (event.extra, event.name) =
-                (Arena::mix(event.began_ns, event.tid.into()), arguments.int(1));
+        NcclCommInitAll => {
+            let unique_id = Arena::mix(intercepted.event.began_ns, intercepted.event.tid.into());
+            for (rank, out) in (0..).zip(outs(intercepted)) {
+                tell(intercepted, NcclPayload::Join { out, unique_id, rank, size, job_size: None });
+            }
+            return;
         }
-        Call::NcclCommSplit => {
-            (event.object, event.extra) = (arguments[0], arguments.int(1).into())
+        NcclCommGrow if parent == 0 => {
+            join(hash_at(arguments[2], ID_WORDS), arguments.int(3), None)
         }
-        Call::NcclCommShrink => {
+        NcclCommGrow => NcclPayload::Grow { out, parent, size },
+        NcclCommSplit => NcclPayload::Split { out, parent, colour: arguments.int(1) },
+        NcclCommShrink => {
             // The ranks that leave may be listed in any order.
-            let leavers = (0..u64::from((arguments.int(2) as i32).max(0) as u32))
-                .filter(|_| arguments[1] != 0);
-            let hashes = leavers.map(|index| hash_at(arguments[1] + 4 * index, 1));
-            (event.object, event.extra) = (arguments[0], hashes.fold(0, u64::wrapping_add));
+            let count = if arguments[1] == 0 { 0 } else { (arguments.int(2) as i32).max(0) as u64 };
+            let hashes = (0..count).map(|index| hash_at(arguments[1] + 4 * index, 1));
+            let leavers = hashes.fold(0, u64::wrapping_add);
+            let aborts_parent = arguments.int(5) & SHRINK_ABORT != 0;
+            NcclPayload::Shrink { out, parent, leavers, aborts_parent }
         }
-        Call::NcclCommFinalize | Call::NcclCommDestroy | Call::NcclCommAbort => {
-            event.object = arguments[0];
-            let _ = place_of(arguments[0]).compare_exchange(arguments[0], 0, Relaxed, Relaxed);
+        _ => NcclPayload::Other { communicator: arguments[0] },
+    };
+    if !matches!(payload, NcclPayload::Join { .. }) {
+        intercepted.event.object = parent;
+    }
+    match call {
+        NcclCommSplit | NcclCommShrink | NcclCommGrow => introduce(intercepted, parent),
+        NcclCommDestroy | NcclCommAbort => {
+            let _ = place_of(parent).compare_exchange(parent, 0, Relaxed, Relaxed);
         }
         _ => {}
     }
+    tell(intercepted, payload);
 }
 
-/// Tells of the communicators that a call has made. `is_done` says that they are ready for use.
-#[inline(always)]
-fn follow(intercepted: &InterceptedCall, is_done: bool) {
-    use Call::*;
-    let arguments = intercepted.arguments;
-    let (out, count) = match intercepted.call {
-        NcclCommInitRank | NcclCommInitRankConfig | NcclCommInitRankScalable => (arguments[0], 1),
-        NcclCommInitAll => (arguments[0], arguments.int(1)),
-        NcclCommSplit | NcclCommShrink => (arguments[3], 1),
-        _ => return,
+/// With `NCCL_COMM_ID`, every communicator of a job has the same unique id.
+fn job_size_if_id_is_fixed() -> Option<u32> {
+    sys::variable(c"NCCL_COMM_ID")?;
+    let size = SIZE_VARIABLES.iter().find_map(|name| sys::number(sys::variable(name)?.to_bytes()));
+    Some(size.unwrap_or(0).max(1))
+}
+
+/// Tells of the communicators that a call has made, if it is one that makes any.
+#[cold]
+fn follow_creation(intercepted: &InterceptedCall, code: u32) {
+    let (caller, tid) = (&intercepted.local.nccl, intercepted.event.tid);
+    let is_grouped = caller.open_groups.get() > 0;
+    let has_parent = intercepted.event.object != 0;
+    // NCCL gives the handle of a split or a shrink only when the group ends.
+    let comes_later = match intercepted.call {
+        Call::NcclCommSplit => is_grouped && intercepted.arguments.int(1) != u32::MAX,
+        call => is_grouped && call == Call::NcclCommShrink,
     };
-    for index in (0..count).filter(|_| out != 0) {
-        // SAFETY: NCCL has written a handle there, or null if it is not yet made.
-        let communicator = unsafe { (out as *const u64).add(index as usize).read_volatile() };
-        let (kind, code) = (EventKind::NCCL_CREATED, index);
-        tell(intercepted, CallEvent { kind, object: communicator, code, ..intercepted.event });
-        match intercepted.call {
-            NcclCommSplit | NcclCommShrink if is_done => introduce(intercepted, communicator),
-            NcclCommSplit | NcclCommShrink => {}
-            _ => place_of(communicator).store(communicator, Relaxed),
+    let is_won =
+        |entry: &&(AtomicU32, _)| entry.0.compare_exchange(0, tid, Acquire, Relaxed).is_ok();
+    for out in outs(intercepted) {
+        if let Some((_, place)) = comes_later.then(|| AWAITED.iter().find(is_won)).flatten() {
+            place.store(out, Relaxed);
+            caller.awaits_handles.set(true);
+            continue;
+        }
+        // SAFETY: the call has just written there.
+        let communicator = unsafe { tell_handle(intercepted, out) };
+        if !has_parent {
+            place_of(communicator).store(communicator, Relaxed);
+        } else if code == SUCCESS && !is_grouped {
+            introduce(intercepted, communicator);
         }
     }
+}
+
+/// Tells of the communicators that the end of a group has made.
+#[cold]
+fn collect_handles(intercepted: &InterceptedCall, code: u32) {
+    for (tid, out) in AWAITED.iter().filter(|(tid, _)| tid.load(Relaxed) == intercepted.event.tid) {
+        let out = out.load(Relaxed);
+        tid.store(0, Release);
+        if matches!(code, SUCCESS | IN_PROGRESS) {
+            // SAFETY: NCCL has written there during this call, or is still to.
+            let communicator = unsafe { tell_handle(intercepted, out) };
+            if code == SUCCESS {
+                introduce(intercepted, communicator);
+            }
+        }
+    }
+}
+
+/// Drops what a thread that ends within a group has left.
+pub fn on_thread_exit(caller: &Caller, own_tid: u32) {
+    if caller.awaits_handles.take() {
+        let own = AWAITED.iter().filter(|(tid, _)| tid.load(Relaxed) == own_tid);
+        own.for_each(|(tid, _)| tid.store(0, Release));
+    }
+}
+
+/// # Safety
+/// `out` must be the address of a handle, which is null until the communicator is made.
+unsafe fn tell_handle(intercepted: &InterceptedCall, out: u64) -> u64 {
+    // SAFETY: as the caller promises.
+    let communicator = unsafe { (out as *const u64).read_volatile() };
+    tell(intercepted, NcclPayload::Created { out, communicator });
+    communicator
 }
 
 /// Makes sure that the supervisor knows the rank and size of a communicator that is ready for use.
 #[inline(always)]
 fn introduce(intercepted: &InterceptedCall, communicator: u64) {
     if communicator != 0 && place_of(communicator).load(Relaxed) != communicator {
-        place_of(communicator).store(communicator, Relaxed);
-        if let Some((code, name)) = sys::keeping_errno(|| ask(intercepted, communicator)) {
-            let kind = EventKind::NCCL_MEMBER;
-            tell(
-                intercepted,
-                CallEvent { kind, object: communicator, code, name, ..intercepted.event },
-            );
-        }
+        describe(intercepted, communicator);
     }
 }
 
 #[cold]
+fn describe(intercepted: &InterceptedCall, communicator: u64) {
+    place_of(communicator).store(communicator, Relaxed);
+    if let Some((rank, size)) = sys::keeping_errno(|| ask(intercepted, communicator)) {
+        tell(intercepted, NcclPayload::Described { communicator, rank, size });
+    }
+}
+
 fn ask(intercepted: &InterceptedCall, communicator: u64) -> Option<(u32, u32)> {
     type Getter = unsafe extern "C" fn(u64, &mut u32) -> u32;
     // SAFETY: the loader gives a C string.
@@ -202,13 +329,36 @@ fn ask(intercepted: &InterceptedCall, communicator: u64) -> Option<(u32, u32)> {
     Some((get(c"ncclCommUserRank")?, get(c"ncclCommCount")?))
 }
 
+/// Whether the thread is in a call of NCCL that may queue a transfer.
+#[inline(always)]
+pub fn is_queueing(intercepted: &InterceptedCall) -> bool {
+    intercepted.local.nccl.may_launch.get() && intercepted.slots.thread.nccl.since_ns().is_some()
+}
+
+/// Notes a kernel of NCCL that no counted call explains, such as that of a call of a later release.
+#[inline(never)]
+pub fn on_kernel(intercepted: &InterceptedCall) {
+    let process = intercepted.slots.process;
+    // A communicator that does not block launches on a thread of its own, perhaps before the
+    // program's call has returned.
+    let may_be_for_another = || {
+        let is_in_call = || process.used_threads().iter().any(|own| own.nccl.since_ns().is_some());
+        let has_unfinished = || {
+            fence(SeqCst);
+            UNFINISHED_CALLS.load(SeqCst) != 0
+        };
+        !intercepted.local.nccl.has_called.get() && (is_in_call() || has_unfinished())
+    };
+    if !is_queueing(intercepted) && !may_be_for_another() {
+        process.has_uncounted_kernel.store(1, Relaxed);
+    }
+}
+
 /// Each launch of a graph makes the transfers that were captured in it.
 #[inline(always)]
 pub fn on_graph_launch(intercepted: &InterceptedCall) {
     if HAS_CAPTURED.load(Relaxed) {
-        tell(
-            intercepted,
-            CallEvent { kind: EventKind::NCCL, flags: Flags::default(), ..intercepted.event },
-        );
+        let CallEvent { object: graph, op, .. } = intercepted.event;
+        tell(intercepted, NcclPayload::Replayed { graph, op });
     }
 }

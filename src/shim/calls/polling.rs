@@ -15,25 +15,30 @@ const NOTE_EVERY_NS: u64 = 1_000_000;
 /// Begins, continues or ends the thread's loop after a call.
 #[inline]
 pub fn follow(intercepted: &mut InterceptedCall) {
-    let (Slots { header, thread, .. }, event) = (intercepted.slots, intercepted.event);
     match intercepted.call.role() {
-        Role::Query => {}
-        Role::SwitchContext => return,
-        _ => return thread.polling.leave(),
+        Role::Query => on_answer(intercepted, Code(intercepted.event.code) == Code::NOT_READY),
+        Role::SwitchContext => {}
+        _ => intercepted.slots.thread.polling.leave(),
     }
+}
+
+/// Follows a question about the event's `object`. Its `op` and `extra` say which work that has.
+#[inline]
+pub fn on_answer(intercepted: &mut InterceptedCall, is_waiting: bool) {
+    let (Slots { header, thread, .. }, event) = (intercepted.slots, intercepted.event);
     let gap_ns = event.began_ns.saturating_sub(thread.last_poll_ns.load(Relaxed));
     let first = thread.polling.read().filter(|_| gap_ns < header.poll_gap_ns.load(Relaxed));
     // A loop may ask about other things in between.
     if first.is_some_and(|first| first.object != event.object) {
         return;
     }
-    if Code(event.code) != Code::NOT_READY {
+    if !is_waiting {
         return thread.polling.leave();
     }
     thread.last_poll_ns.store(event.ended_ns, Relaxed);
     let noted_ns = &intercepted.local.poll_noted_ns;
     // New work is a new wait.
-    match first.filter(|first| first.op == event.op) {
+    match first.filter(|first| (first.op, first.extra) == (event.op, event.extra)) {
         None => thread.polling.enter(intercepted.call, &CallEvent { ended_ns: 0, ..event }),
         Some(_) if event.ended_ns - noted_ns.get() < NOTE_EVERY_NS => return,
         Some(first) => {

@@ -40,12 +40,7 @@ pub fn run(intercepted: &mut InterceptedCall) {
         _ if call == Call::StreamWaitEvent => {
             (op.object, op.extra) = (arguments[1], all.events.get(arguments[1]).unwrap_or(0));
         }
-        _ if call == Call::StreamWaitValue32 => {
-            (op.object, op.extra) = (arguments[1], arguments.int(2).into())
-        }
-        _ if call == Call::StreamWaitValue64 => {
-            (op.object, op.extra) = (arguments[1], arguments[2])
-        }
+        _ if call.awaits_value() => describe_value_wait(intercepted, &mut op),
         _ => {}
     }
     intercepted.note_site(plan.depth);
@@ -104,6 +99,19 @@ pub fn run(intercepted: &mut InterceptedCall) {
         nccl::on_graph_launch(intercepted);
     }
     stream.end_queueing();
+}
+
+#[inline(always)]
+fn describe_value_wait(intercepted: &mut InterceptedCall, op: &mut Op) {
+    let arguments = intercepted.arguments;
+    match intercepted.call {
+        Call::StreamWaitValue32 => (op.object, op.extra) = (arguments[1], arguments.int(2).into()),
+        Call::StreamWaitValue64 => (op.object, op.extra) = (arguments[1], arguments[2]),
+        _ => {}
+    }
+    if nccl::is_queueing(intercepted) {
+        intercepted.event.flags.set(Flags::NCCL_WAIT);
+    }
 }
 
 #[inline(always)]

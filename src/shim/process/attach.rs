@@ -234,6 +234,7 @@ extern "C" fn on_thread_exit(slot: *const c_void) {
         activity.leave();
     }
     autograd::on_thread_exit(Local::own());
+    crate::calls::nccl::on_thread_exit(&Local::own().nccl, thread.tid.load(Relaxed));
     thread.context_depth.store(0, Relaxed);
     thread.contexts[0].store(0, Relaxed);
     Local::own().slots.set(None);

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::record::CallEvent;
 use crate::abi::{Call, clock};
+use crate::calls::nccl;
 use crate::hooks::arch;
 use crate::process::attach::{self, Slots};
 use crate::progress::owners::Context;
@@ -37,8 +38,7 @@ pub struct Local {
     /// looked at yet. The flag says whether it asked for `RTLD_DEEPBIND`.
     pub opened: Cell<(usize, bool)>,
     pub threshold_ns: Cell<u64>,
-    /// How many of NCCL's groups it has open.
-    pub group_depth: Cell<u32>,
+    pub nccl: nccl::Caller,
     last_ns: Cell<u64>,
     reading: Cell<Reading>,
 }

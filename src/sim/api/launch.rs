@@ -90,6 +90,20 @@ fn name_of(out: Out<*const c_char>, handle: Id, is_kernel: bool) -> Code {
     })
 }
 
+/// It loads the kernel at once, and gives a new handle each time.
+#[unsafe(no_mangle)]
+extern "C" fn cuKernelGetFunction(out: Out<Id>, kernel: Id) -> Code {
+    call(|driver| {
+        let known = driver.functions.get(&kernel).filter(|function| function.is_kernel);
+        let Function { program, name, .. } = known.ok_or(Code::INVALID_HANDLE)?;
+        let function =
+            Function { program: *program, loaded: true, name: name.clone(), is_kernel: false };
+        let id = driver.new_id();
+        driver.functions.insert(id, function);
+        put(out, id)
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncGetName(out: Out<*const c_char>, function: Id) -> Code {
     name_of(out, function, false)

@@ -6,16 +6,23 @@ use crate::support::{findings, only_error, shell};
 
 const SOURCE: &str = "guest.c";
 
-impl Native {
-    /// Runs a scene with `spy_driver.c` in front of a simulated driver that aborts on a dead handle.
-    fn spy(&self, options: &str, scene: &str, variables: &[(&str, &str)]) -> (Outcome, Value) {
+impl Scratch {
+    /// Builds `spy_driver.c`, and gives the folder from which it is loaded.
+    pub(super) fn build_spy(&self) -> std::path::PathBuf {
         let script = "mkdir -p spy && cd spy
             sed 's/libcuda\\.so\\.1/libcudb.so.1/g' \"${LD_LIBRARY_PATH%%:*}/libcuda.so.1\" >libcudb.so.1
             cc -std=gnu11 -shared -fPIC \"$0\" -o libcuda.so.1 -L. -Wl,--no-as-needed -l:libcudb.so.1 -ldl";
         let program = ["sh", "-c", script, &format!("{ROOT}/tests/programs/spy_driver.c")];
-        Running::start(&mut self.scratch.watch("--simulate", &program)).finish().expect(0);
+        Running::start(&mut self.watch("--simulate", &program)).finish().expect(0);
+        self.0.path().join("spy")
+    }
+}
+
+impl Native {
+    /// Runs a scene with `spy_driver.c` in front of a simulated driver that aborts on a dead handle.
+    fn spy(&self, options: &str, scene: &str, variables: &[(&str, &str)]) -> (Outcome, Value) {
         let mut command = self.scratch.watch(options, &["./program", scene]);
-        command.env("LD_LIBRARY_PATH", self.scratch.0.path().join("spy"));
+        command.env("LD_LIBRARY_PATH", self.scratch.build_spy());
         command
             .env("GPU_STREAMDIAG_SIM_STRICT", "1")
             .env("GPU_STREAMDIAG_SIM_BYTES_PER_US", "1000");
@@ -159,8 +166,15 @@ fn the_header_check_lists_a_call_and_a_version_that_are_not_classified() {
     scratch
         .write("cuda.h", "CUresult CUDAAPI cuInit(int);\nCUresult CUDAAPI cuBlueCtxDestroy(int);");
     scratch.write("cudaTypedefs.h", "typedef CUresult (CUDAAPI *PFN_cuInit_v99000)(int flags);");
+    scratch.write(
+        "nccl.h",
+        "ncclResult_t  ncclGroupEnd();\nncclResult_t ncclCommAbort(ncclComm_t comm, int flags);
+        ncclResult_t ncclScan(void* data);\nncclResult_t pncclScan(void* data);
+        const char* ncclGetLastError(ncclComm_t comm);",
+    );
     let mut check = shell("python3 scripts/check_header.py \"$1\"");
     let outcome = Running::start(check.arg(scratch.0.path()).current_dir(ROOT)).finish().expect(1);
-    let expected = "cuBlueCtxDestroy is not classified\ncuInit has a version since 99000 that the table lacks\n";
+    let expected = "cuBlueCtxDestroy is not classified\ncuInit has a version since 99000 that the table lacks\n\
+        ncclCommAbort takes 2 arguments, and not 1\nncclScan is not classified\n";
     assert_eq!(outcome.stdout, expected);
 }

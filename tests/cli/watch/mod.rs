@@ -6,6 +6,7 @@ mod callbacks;
 mod campaign;
 mod checkout;
 mod codes;
+mod communicators;
 mod crowds;
 mod dumps;
 mod endings;

@@ -7,7 +7,7 @@ use crate::support::run;
 const RANKS: &str = "tests/programs/ranks.py";
 const KILL: &str = "--hang-timeout 2 --kill-on-hang";
 
-fn with_nccl() -> Scratch {
+pub(super) fn with_nccl() -> Scratch {
     let scratch = Scratch::new();
     scratch.compile("nccl.c", "-shared -fPIC -pthread -lcuda -Wl,-soname,libnccl.so.2");
     fs::rename(scratch.0.path().join("program"), scratch.0.path().join("libnccl.so.2")).unwrap();
@@ -16,7 +16,7 @@ fn with_nccl() -> Scratch {
 
 /// The job's only finding, but for warnings about single slow calls.
 #[track_caller]
-fn finding(report: &Value, kind: &str, cause: &str) -> Value {
+pub(super) fn finding(report: &Value, kind: &str, cause: &str) -> Value {
     let found: Vec<_> =
         list(&report["findings"]).iter().filter(|it| it["kind"] != "hidden-sync").collect();
     let kinds: Vec<_> =
