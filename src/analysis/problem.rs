@@ -211,7 +211,9 @@ pub struct Meeting {
 #[derive(Clone)]
 pub struct Mismatch {
     pub communicator: u64,
+    /// Where the terms are no longer kept, it is the first of `span` collectives.
     pub position: u64,
+    pub span: u64,
     pub size: u32,
     /// The ranks of each of the root's members.
     pub sides: Vec<Vec<u32>>,

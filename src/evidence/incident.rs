@@ -55,7 +55,7 @@ pub enum Facts {
 pub struct Backlog {
     pub work: Work,
     /// The stream that the call's thread was working on: that of the call, or else of its next
-    /// operation, or else of its last.
+    /// launch, or else of its last.
     pub own_stream: Option<u32>,
 }
 

@@ -17,8 +17,10 @@ use crate::abi::Call;
 /// How many collectives a block has.
 pub const BLOCK: usize = 2048;
 /// The first and the last blocks keep their collectives. Those between keep only their digest.
-const FIRST_BLOCKS: usize = 32;
+pub const FIRST_BLOCKS: usize = 32;
 const LAST_BLOCKS: usize = 96;
+/// So many of those between come to share one digest, so that weeks of them stay small.
+pub const RUN: usize = 128;
 const PACKED_BYTES: usize = 19;
 const QUICK_COMPRESSION: u8 = 2;
 /// A collective is packed as its index here, so the list may only grow at its end.
@@ -99,6 +101,9 @@ pub struct Sequence {
     pub length: u64,
     /// The last may not be full.
     pub blocks: Vec<Block>,
+    /// A digest for each run of blocks that has been taken out after the first ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -118,6 +123,35 @@ impl Sequence {
         if let Some(old) = self.blocks.iter_mut().skip(FIRST_BLOCKS).rev().nth(LAST_BLOCKS) {
             old.packed = None;
         }
+        if self.blocks.len() >= FIRST_BLOCKS + RUN + LAST_BLOCKS {
+            self.runs.extend(self.run_digest(self.runs.len()));
+            self.blocks.drain(FIRST_BLOCKS..FIRST_BLOCKS + RUN);
+        }
+    }
+
+    /// The block with a number, unless it is now part of a run.
+    pub fn block(&self, number: usize) -> Option<&Block> {
+        let taken = if number < FIRST_BLOCKS { 0 } else { self.runs.len() * RUN };
+        self.blocks
+            .get(number.checked_sub(taken).filter(|&index| taken == 0 || index >= FIRST_BLOCKS)?)
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.blocks.len() + self.runs.len() * RUN
+    }
+
+    /// None if the sequence does not reach the end of that run.
+    pub fn run_digest(&self, run: usize) -> Option<u64> {
+        let (first, end) = (FIRST_BLOCKS + run * RUN, FIRST_BLOCKS + (run + 1) * RUN);
+        let of_blocks = || {
+            (first..end)
+                .try_fold(0, |hash, number| Some(digest([hash, self.block(number)?.digest])))
+        };
+        self.runs
+            .get(run)
+            .copied()
+            .or_else(of_blocks)
+            .filter(|_| self.length >= (end * BLOCK) as u64)
     }
 
     /// Keeps the collectives of the last two blocks only.
@@ -128,7 +162,7 @@ impl Sequence {
     /// The collective at a position, from zero, if it is still kept.
     pub fn get(&self, position: u64) -> Option<Collective> {
         let (block, index) = (position as usize / BLOCK, position as usize % BLOCK);
-        self.blocks.get(block)?.unpack()?.get(index).copied()
+        self.block(block)?.unpack()?.get(index).copied()
     }
 }
 

@@ -151,7 +151,7 @@ pub struct Stall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CutShort {
-    /// The process called `ncclCommAbort`.
+    /// The process aborted or revoked a communicator.
     Abort,
     /// A call of NCCL failed.
     NcclError,

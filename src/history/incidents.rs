@@ -22,7 +22,7 @@ const TOGETHER: Duration = Duration::from_millis(100);
 const MOST_UNSETTLED: usize = 512;
 const MOST_SLOW_CALLS: usize = 1024;
 const MOST_COMPANIONS: usize = 16;
-const MOST_SLOW_SITES: usize = 512;
+const MOST_SLOW_SITES: usize = 256;
 const MOST_SITES: usize = 4096;
 /// So many slow calls keep their backlog: the longest.
 const MOST_BACKLOGS: usize = 16;

@@ -10,7 +10,7 @@ use super::pauses::Pauses;
 use super::progress::Progress;
 use super::usual::Usual;
 use super::wakeups::{self, Inactivity};
-use crate::abi::{Call, Code, Role, clock};
+use crate::abi::{Code, Role, clock};
 use crate::evidence::{
     CallId, CallSpan, CutShort, Ending, Interval, LONG_WAIT, Limits, Process, ProcessState,
     StackId, Stall, Wait, WaitKind,
@@ -256,13 +256,13 @@ impl History {
 
     /// How a wait that is over was cut short, if it was.
     fn cut_short(&self, Wait { kind, span }: &Wait) -> Option<CutShort> {
-        let is_since = |instant_ns: u64| instant_ns >= span.began_ns;
-        let was_aborted = span.call != Call::NcclCommAbort && self.aborted_ns.is_some_and(is_since);
+        // The call that aborts is not cut short by itself.
+        let was_aborted = self.aborted_ns.is_some_and(|aborted_ns| aborted_ns > span.began_ns);
         let own = self.failed_waits.iter().find(|(call, _)| *call == span.id());
         let fault = self
             .fault
             .as_ref()
-            .filter(|fault| *kind == WaitKind::Polling && fault.ended_ns.is_some_and(is_since));
+            .filter(|fault| *kind == WaitKind::Polling && fault.ended_ns >= Some(span.began_ns));
         (was_aborted.then_some(CutShort::Abort))
             .or(own.map(|&(_, how)| how))
             .or(fault.map(|fault| CutShort::Error(fault.code)))

@@ -113,11 +113,13 @@ fn awaited(
     let graph::Cause::Candidates(nodes) = &trace.cause else { return None };
     scene.op(nodes[0])?;
 
-    let own = call
-        .op
-        .map(|op| op.stream)
-        .or(backlog.own_stream)
-        .and_then(|stream| state.work.stream(stream));
+    let own_stream = call.op.map(|op| op.stream).or(backlog.own_stream);
+    // A thread that launches nothing has no stream of its own, and is held up only by work that stands still.
+    let is_flowing = nodes
+        .iter()
+        .filter_map(|&node| scene.op(node))
+        .all(|(stream, _)| stream.stalled < limits.threshold / 4);
+    let own = own_stream.and_then(|stream| state.work.stream(stream));
     let own = own.and_then(|stream| Some(view.op_node(stream, stream.ops.last()?)));
     let needed = own.map(|last| {
         graph.reach(last, |edge: Edge| matches!(edge.rule, Rule::StreamOrder | Rule::Event))
@@ -133,7 +135,8 @@ fn awaited(
         ),
         root,
         is_proven: search.is_proven_unfinished(&trace),
-        is_own: needed.is_some_and(|needed| nodes.iter().any(|&node| needed.contains(node))),
+        is_own: (own_stream.is_none() && is_flowing)
+            || needed.is_some_and(|needed| nodes.iter().any(|&node| needed.contains(node))),
     })
 }
 

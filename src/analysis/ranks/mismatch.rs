@@ -1,6 +1,7 @@
 //! The first collective of a communicator on which its ranks disagree.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::Rank;
 use super::meetings::Member;
@@ -8,23 +9,42 @@ use crate::analysis::diagnosis::Diagnosis;
 use crate::analysis::problem::{self, Problem};
 use crate::analysis::roots;
 use crate::analysis::words::nccl as words;
-use crate::evidence::{BLOCK, Terms};
+use crate::evidence::{BLOCK, FIRST_BLOCKS, RUN, Terms};
 use crate::report::model::{Cause, Kind, Root, What};
 
 /// A finding describes this many groups: the largest, and the smallest.
 const MOST_GROUPS: usize = 4;
 
 pub struct Mismatch<'a> {
-    /// Where the terms are no longer kept, it is the start of the block.
+    /// Where the terms are no longer kept, it is the first of `span` collectives.
     pub position: u64,
+    span: u64,
     /// The ranks that agree with each other, the most first. Their terms may no longer be kept.
     groups: Vec<(Option<Terms>, Vec<Member<'a>>)>,
 }
 
 /// Ranks that have the same digest are compared as one, so it takes time in proportion to them.
 pub fn first<'a>(members: &BTreeMap<u32, Member<'a>>) -> Option<Mismatch<'a>> {
-    let blocks = members.values().map(|it| it.communicator.collectives.blocks.len()).max()?;
-    (0..blocks).find_map(|block| in_block(members, block))
+    let sequences = || members.values().map(|member| &member.communicator.collectives);
+    let (blocks, runs) = (
+        sequences().map(|own| own.block_count()).max()?,
+        sequences().map(|own| own.runs.len()).max()?,
+    );
+    let in_blocks = |mut numbers: Range<usize>| numbers.find_map(|block| in_block(members, block));
+    in_blocks(0..FIRST_BLOCKS.min(blocks))
+        .or_else(|| (0..runs).find_map(|run| in_run(members, run)))
+        .or_else(|| in_blocks(FIRST_BLOCKS + runs * RUN..blocks))
+}
+
+fn in_run<'a>(members: &BTreeMap<u32, Member<'a>>, run: usize) -> Option<Mismatch<'a>> {
+    let mut alike = BTreeMap::<_, Vec<Member>>::new();
+    for member in members.values() {
+        if let Some(digest) = member.communicator.collectives.run_digest(run) {
+            alike.entry(digest).or_default().push(*member);
+        }
+    }
+    let groups = alike.into_values().map(|members| (None, members)).collect();
+    Mismatch::new(((FIRST_BLOCKS + run * RUN) * BLOCK) as u64, RUN * BLOCK, groups)
 }
 
 fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mismatch<'a>> {
@@ -32,7 +52,7 @@ fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mis
     let mut alike = BTreeMap::<_, Vec<Member>>::new();
     for member in members.values() {
         let sequence = &member.communicator.collectives;
-        if let Some(own) = sequence.blocks.get(block) {
+        if let Some(own) = sequence.block(block) {
             let length = sequence.length.saturating_sub(start).min(BLOCK as u64);
             alike.entry((length, own.digest)).or_default().push(*member);
         }
@@ -41,7 +61,7 @@ fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mis
         return None;
     }
     let unpack = |members: &Vec<Member>| {
-        members.iter().find_map(|it| it.communicator.collectives.blocks[block].unpack())
+        members.iter().find_map(|member| member.communicator.collectives.block(block)?.unpack())
     };
     let unpacked: Vec<_> =
         alike.values().filter_map(|members| Some((unpack(members)?, members))).collect();
@@ -49,7 +69,7 @@ fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mis
         let mut terms = unpacked.iter().filter_map(|it| Some(it.0.get(index)?.0));
         terms.next().is_some_and(|first| terms.any(|other| other != first))
     };
-    let (position, mut groups): (_, Vec<_>) = match (0..BLOCK).find(differs) {
+    let (position, groups): (_, Vec<_>) = match (0..BLOCK).find(differs) {
         Some(index) => {
             let mut groups = BTreeMap::<_, Vec<Member>>::new();
             for (collectives, members) in unpacked.iter().filter(|it| index < it.0.len()) {
@@ -62,12 +82,25 @@ fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mis
             alike.into_iter().filter(|it| it.0.0 == BLOCK as u64).map(|it| (None, it.1)).collect(),
         ),
     };
-    groups.iter_mut().for_each(|group| group.1.sort_by_key(|it| it.communicator.rank));
-    groups.sort_by_key(|group| (std::cmp::Reverse(group.1.len()), group.1[0].communicator.rank));
-    (groups.len() > 1).then_some(Mismatch { position, groups })
+    Mismatch::new(position, BLOCK, groups)
 }
 
-impl Mismatch<'_> {
+impl<'a> Mismatch<'a> {
+    /// None if all the ranks agree.
+    fn new(
+        position: u64,
+        span: usize,
+        mut groups: Vec<(Option<Terms>, Vec<Member<'a>>)>,
+    ) -> Option<Self> {
+        groups
+            .iter_mut()
+            .for_each(|(_, members)| members.sort_by_key(|member| member.communicator.rank));
+        groups.sort_by_key(|(_, members)| {
+            (std::cmp::Reverse(members.len()), members[0].communicator.rank)
+        });
+        (groups.len() > 1).then_some(Self { position, span: span as u64, groups })
+    }
+
     pub fn has_terms(&self) -> bool {
         self.groups[0].0.is_some()
     }
@@ -85,7 +118,7 @@ impl Mismatch<'_> {
     }
 
     /// `rank_of` describes the process with an index.
-    pub fn diagnose<'a>(&self, rank_of: impl Fn(usize) -> Rank<'a>) -> Diagnosis {
+    pub fn diagnose<'b>(&self, rank_of: impl Fn(usize) -> Rank<'b>) -> Diagnosis {
         let number =
             |member: &Member| rank_of(member.process).rank.unwrap_or(member.communicator.rank);
 
@@ -108,6 +141,7 @@ impl Mismatch<'_> {
         let problem = Problem::Mismatch(problem::Mismatch {
             communicator: communicator.id,
             position: self.position,
+            span: self.span,
             size: communicator.size,
             sides: shown.map(|(_, members)| members.iter().map(number).collect()).collect(),
             minority: has_majority.then(|| {
@@ -158,6 +192,17 @@ mod tests {
         );
         let ranks = [rank(0, 5000, None), rank(1, 2050, Some(2049)), rank(2, 4096, None)];
         assert_eq!(found(&ranks), Some((2049, true, 1)));
+    }
+
+    #[test]
+    fn a_mismatch_in_a_long_run_is_found_by_the_digest_of_its_blocks() {
+        let (full, start) = ((FIRST_BLOCKS + 2 * RUN) * BLOCK, FIRST_BLOCKS * BLOCK);
+        let (long, short) = (rank(0, full, None), rank(1, full - 40 * BLOCK, None));
+        assert_eq!([&long, &short].map(|own| own.collectives.runs.len()), [1, 0]);
+        let mut ranks = vec![long, short];
+        assert_eq!(found(&ranks), None);
+        ranks.push(rank(2, full, Some(start + 5000)));
+        assert_eq!(found(&ranks), Some((start as u64, false, 2)));
     }
 
     #[test]

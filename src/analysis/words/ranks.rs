@@ -9,7 +9,7 @@ use crate::abi::Call;
 use crate::analysis::diagnosis::{Diagnosis, Waiting};
 use crate::analysis::places;
 use crate::analysis::problem::{Meeting, Mismatch, MissingRank};
-use crate::evidence::{BLOCK, Ending, Lane};
+use crate::evidence::{Ending, Lane};
 use crate::report::model::{Cause, Finding, Root};
 use crate::units;
 
@@ -88,7 +88,7 @@ pub fn mismatch(diagnosis: &Diagnosis, mismatch: &Mismatch) -> Finding {
         }
         None => format!(
             "It is one of the {} from {numbered} on, which is too long ago for the lines to be kept.",
-            units::count(BLOCK as u64)
+            units::count(mismatch.span)
         ),
     };
     let sides = sides.map(

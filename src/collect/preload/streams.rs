@@ -87,14 +87,17 @@ pub fn operations(all: &Streams) -> (u64, u64) {
     })
 }
 
-/// The stream of a thread's first operation after a call began, or else of its last one before.
+/// The stream of a thread's first launch after a call began, or else of its last one before.
 pub fn stream_near(all: &Streams, (tid, began_ns): CallId) -> Option<u32> {
     let ops = all.active().flat_map(|slot| {
         let last = all.slots[slot].queued().0;
         let ops = (1..=last).rev().map_while(move |position| all.read(slot, position));
         // The first that is older than the call is the last that matters.
         let mut is_newer = true;
-        let ops = ops.filter(move |op| op.tid == tid);
+        let ops = ops.filter(move |op| {
+            op.tid == tid
+                && Call::from_number(op.call.into()).is_some_and(|call| call.role() == Role::Launch)
+        });
         ops.take_while(move |op| std::mem::replace(&mut is_newer, op.queued_ns >= began_ns))
             .map(move |op| (op.queued_ns, slot as u32))
     });

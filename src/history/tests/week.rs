@@ -8,6 +8,8 @@ use crate::evidence::{
     BLOCK, Communicator, Frame, Job, Kernel, Op, Stacks, Stream, Terms, Thread, Work,
 };
 
+const WEEK: Duration = seconds(7 * 24 * 3600);
+
 thread_local! {
     /// The bytes that this thread has allocated and not freed, and the most that there have been.
     static HEAP: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
@@ -57,7 +59,7 @@ fn work() -> Work {
         position,
         call: Call::LaunchKernel,
         queued_ns: position,
-        stack: Some(position as u32),
+        stack: Some(1 + position as u32 % 6),
         kernel: Some(Kernel { name: Some("kernel<".repeat(40)), grid: [9; 3], block: [9; 3] }),
         object: 0,
         awaits: None,
@@ -72,11 +74,12 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
     let mut log = Log::new();
     log.state.work = work();
     log.state.threads =
-        (1..=16).map(|tid| Thread { tid, stack: Some(tid), ..Thread::default() }).collect();
-    (1..=30).for_each(|site| add_stack(&mut log.state.stacks, site));
+        (1..=16).map(|tid| Thread { tid, stack: Some(1 + tid % 6), ..Thread::default() }).collect();
+    // That is 300 different frames. A snapshot of a rank of PyTorch has about 90.
+(1..=6).for_each(|site| add_stack(&mut log.state.stacks, site));
 
     let (mut round, mut rounds) = (0, 0..);
-    while log.now_ns < clock::nanos(seconds(7 * 24 * 3600)) {
+    while log.now_ns < clock::nanos(WEEK) {
         round = rounds.next().unwrap();
         // Every pointer is new, and most are never freed.
         for address in (0..400).map(|index| 4096 * (400 * u64::from(round) + index)) {
@@ -116,6 +119,13 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
     let terms = Terms { call: Call::NcclAllReduce, count: 1, data_type: 7, reduction: 0, root: 0 };
     let mut communicator = Communicator::default();
     communicator.collectives.push(&[(terms, None); BLOCK]);
+    // A hundred collectives a second. Copies of one block are much quicker to make.
+    let sequence = &mut communicator.collectives;
+    for _ in 0..100 * WEEK.as_secs() / BLOCK as u64 {
+        sequence.blocks.push(sequence.blocks[0].clone());
+        sequence.length += BLOCK as u64;
+        sequence.push(&[]);
+    }
     process.nccl.communicators.push(communicator);
 
     let mut job = Job {
@@ -129,6 +139,7 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
             .any(|snapshot| !snapshot.is_early && snapshot.stalls().next().is_some())
     );
     job.shorten();
+    
     let (memory, report) = (HEAP.get().1, serde_json::to_vec_pretty(&job).unwrap().len());
     eprintln!("{memory} bytes in memory, {report} in the report");
     assert!(memory < 64 << 20 && report < 2 << 20);

@@ -1,12 +1,11 @@
 //! From one JSON document to a report, or to the reason why it is none.
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::split::Document;
-use crate::evidence::Job;
-use crate::report::model::{Link, Report, Root, SCHEMA_VERSION, ThreadState};
+
+use crate::report::model::{Body, Link, Report, Root, SCHEMA_VERSION, ThreadState};
 
 /// A value takes up to 100 bytes once it is parsed. The largest report has fewer.
 const HEAVIEST: usize = 3_000_000;
@@ -43,7 +42,7 @@ pub fn report(document: &Document) -> Result<(Report, Option<&'static str>), Str
     }
     let writer = value["tool_version"].as_str().map(str::to_owned);
     let omitted = omit_unknown_details(&mut value);
-    Err(match (Report::deserialize(value), writer.as_deref()) {
+    Err(match (read::<Report>(&value), writer.as_deref()) {
         (Ok(report), _) if is_current(&report) => return Ok((report, omitted)),
         (Ok(report), _) => format!("has the unknown schema version {}", report.schema_version),
         (Err(error), Some(env!("CARGO_PKG_VERSION"))) => format!("is a damaged report: {error}"),
@@ -54,14 +53,25 @@ pub fn report(document: &Document) -> Result<(Report, Option<&'static str>), Str
     })
 }
 
+/// It goes through bytes, since a reader of values would be a second copy of all the report's readers.
+fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    serde_json::from_slice(value.to_string().as_bytes()).map_err(|error| without_position(&error))
+}
+
 /// A later release may know kinds of wait that this one does not. The verdict and the words of each
 /// finding stand without these details.
 fn omit_unknown_details(report: &mut Value) -> Option<&'static str> {
     fn omit<T: DeserializeOwned>(parent: &mut Value, name: &'static str) -> Option<&'static str> {
-        Option::<T>::deserialize(parent.get(name)?).err()?;
+        read::<Option<T>>(parent.get(name)?).err()?;
         parent.as_object_mut()?.remove(name).map(|_| name)
     }
-    let mut omitted = report.get_mut("measurements").and_then(|it| omit::<Job>(it, "evidence"));
+    let is_unreadable = |evidence: &Value| {
+        let body = json!({"command": "explain", "settings": {"paths": []}, "measurements": {"evidence": evidence}});
+        !evidence.is_null() && read::<Body>(&body).is_err()
+    };
+    let measurements = report.get_mut("measurements").and_then(Value::as_object_mut);
+    let measurements = measurements.filter(|all| all.get("evidence").is_some_and(is_unreadable));
+    let mut omitted = measurements.and_then(|all| all.remove("evidence")).map(|_| "evidence");
     for finding in report.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten() {
         omitted = omitted
             .or(omit::<Root>(finding, "root"))

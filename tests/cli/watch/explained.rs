@@ -2,6 +2,7 @@
 
 use super::gate::SUITE;
 use super::*;
+use crate::saved::fixture;
 use crate::support::signal;
 
 const WAITS: &str = "tests/programs/waits.py";
@@ -27,6 +28,45 @@ fn the_verdict_of_a_gate_stands() {
     scratch.write("suite.py", SUITE.replace("# clean", "arrays.item()"));
     scratch.with_arrays(gate, &["suite.py"]).expect(1);
     assert_eq!(only(&explained(&scratch, 1), "hidden-sync")["evidence"]["new"], true);
+}
+
+#[test]
+fn the_reports_of_earlier_releases_are_explained_as_they_were() {
+    let summary = |report: &Value| {
+        let findings =
+            list(&report["findings"]).iter().filter(|finding| finding["kind"] != "stale-baseline");
+        let place = |finding: &Value| finding["root"]["location"]["line"].as_u64();
+        let mut all = Vec::from_iter(findings.map(|finding| {
+            (finding["kind"].to_string(), finding["severity"].to_string(), place(finding))
+        }));
+        all.sort();
+        all
+    };
+    for name in [
+        "watch-simulated",
+        "watch-hang-simulated",
+        "watch-late-rank-simulated",
+        "watch-baseline-simulated",
+        "watch-fail-on-simulated",
+    ] {
+        let (scratch, saved) = (Scratch::new(), fixture(name));
+        scratch.write("report.json", saved.to_string());
+        assert_eq!(summary(&explained(&scratch, 1)), summary(&saved), "{name}");
+    }
+}
+
+#[test]
+fn a_baseline_of_an_earlier_release_accepts_what_it_did() {
+    let scratch = Scratch::new();
+    scratch
+        .write("suite.py", SUITE)
+        .write("known.toml", fs::read(format!("{ROOT}/tests/fixtures/baseline.toml")).unwrap());
+    scratch.with_arrays("--threshold 20s --baseline known.toml", &["suite.py"]).expect(0);
+    let report = scratch.report();
+    assert_eq!(
+        (list(&report["findings"]).len(), &report["findings"][0]["evidence"]["accepted"]),
+        (1, &true.into())
+    );
 }
 
 #[test]

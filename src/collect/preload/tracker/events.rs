@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::Tracker;
-use crate::abi::record::{CallEvent, EventKind};
+use crate::abi::record::{CallEvent, EventKind, NcclEvent, NcclPayload};
 use crate::abi::{Call, Code, Role};
 use crate::history::fact::{Fact, Returned};
 
@@ -32,13 +32,16 @@ impl Tracker {
         }
     }
 
-    fn on_nccl_event(&mut self, event: &CallEvent, now_ns: u64) {
-        let new_site = self.communicators.hear(event, &mut self.graphs);
+    fn on_nccl_event(&mut self, packed: &CallEvent, now_ns: u64) {
+        let Some(event) = NcclEvent::unpack(packed) else { return };
+        let new_site = self.communicators.hear(packed, &mut self.graphs);
         self.history.incidents.new_sites.extend(new_site);
         self.history.uses_nccl = self.communicators.is_in_use();
-        if event.kind == EventKind::NCCL_FAILED {
+        let aborts = matches!(event.call, Call::NcclCommAbort | Call::NcclCommRevoke)
+            || matches!(event.payload, NcclPayload::Shrink { aborts_parent: true, .. });
+        if let NcclPayload::Failed { .. } = event.payload {
             self.history.apply(now_ns, Fact::NcclFailed((event.tid, event.began_ns)));
-        } else if event.call == Call::NcclCommAbort.number() {
+        } else if aborts {
             self.history.apply(event.began_ns, Fact::Aborting);
         }
     }
