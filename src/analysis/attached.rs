@@ -32,7 +32,7 @@ pub fn measurements(job: Job) -> AttachMeasurements {
             moving_threads: state
                 .threads
                 .iter()
-                .filter(|it| it.has_moved() || places::is_busy(it))
+                .filter(|thread| thread.has_moved() || places::is_busy(thread))
                 .count() as u64,
             kernels: state.active_kernels().to_vec(),
         }
@@ -42,7 +42,12 @@ pub fn measurements(job: Job) -> AttachMeasurements {
     processes.sort_by_key(|process| (process.rank.is_none(), process.rank, process.pid));
     let groups = job.snapshots.iter().flat_map(places::groups);
     AttachMeasurements {
-        samples: job.snapshots.iter().filter_map(|it| it.look).map(|look| look.samples).sum(),
+        samples: job
+            .snapshots
+            .iter()
+            .filter_map(|snapshot| snapshot.look)
+            .map(|look| look.samples)
+            .sum(),
         processes,
         places: groups.map(|group| group.text()).collect(),
         threads: threads::fold(states().flat_map(threads::all).collect()),
@@ -66,7 +71,8 @@ pub fn is_undecided(all: &[Diagnosis], followed: Duration, timeout: Duration) ->
 /// One finding for each reason why something could not be read.
 pub fn gaps(snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings: Vec<(Finding, Vec<u32>)> = Vec::new();
-    for (state, finding) in snapshot.processes.iter().filter_map(|it| Some((it, gap(it)?))) {
+    for (state, finding) in snapshot.processes.iter().filter_map(|state| Some((state, gap(state)?)))
+    {
         match findings.iter_mut().find(|known| known.0.evidence == finding.evidence) {
             Some(known) => known.1.push(state.pid),
             None => findings.push((finding, vec![state.pid])),
@@ -125,7 +131,9 @@ fn refused(state: &ProcessState, refusal: Refusal) -> Finding {
     let asleep = state
         .threads
         .iter()
-        .filter(|it| it.motion.is_some_and(|it| it.wakeups == 0 && it.cpu.is_zero()))
+        .filter(|thread| {
+            thread.motion.is_some_and(|motion| motion.wakeups == 0 && motion.cpu.is_zero())
+        })
         .count();
     let threads = units::counted(state.threads.len() as u64, "thread");
     let waits = state.attached.iter().flat_map(|attached| &attached.kernel_waits);

@@ -19,7 +19,9 @@ pub fn of(job: &Job, has_ended: bool) -> WatchMeasurements {
     let (mut totals, mut sites) = (job.omitted.totals.clone(), BTreeMap::<_, Times>::new());
     for process in &job.processes {
         totals.add(&process.totals);
-        for slow in process.incidents.iter().filter(|it| matches!(it.facts, Facts::Slow { .. })) {
+        for slow in
+            process.incidents.iter().filter(|incident| matches!(incident.facts, Facts::Slow { .. }))
+        {
             let location = process.stacks.location(slow.call.stack);
             sites.entry((slow.call.call, location)).or_default().add(slow.times);
         }
@@ -39,8 +41,8 @@ pub fn of(job: &Job, has_ended: bool) -> WatchMeasurements {
     processes.sort_by_key(|process| (process.rank, process.pid));
     let over =
         job.processes.iter().filter(|process| has_ended || process.ending != Ending::Running);
-    let unfinished =
-        over.flat_map(|it| it.unfinished.iter().map(|wait| threads::waiting(it, wait)));
+    let unfinished = over
+        .flat_map(|process| process.unfinished.iter().map(|wait| threads::waiting(process, wait)));
     let losses = gaps::losses(job);
     WatchMeasurements {
         exit_code: None,
@@ -88,7 +90,7 @@ pub fn timeline(job: &Job, started_ns: u64) -> (Vec<Span>, u64) {
     let mut waits: Vec<_> = job
         .processes
         .iter()
-        .flat_map(|it| it.timeline.iter().map(move |wait| (it, wait)))
+        .flat_map(|process| process.timeline.iter().map(move |wait| (process, wait)))
         .collect();
     let omitted = waits.len().saturating_sub(MOST_SPANS) as u64;
     waits.sort_by_key(|(_, wait)| {

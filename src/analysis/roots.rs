@@ -56,7 +56,10 @@ pub fn of_node(scene: &Scene, node: Node) -> Root {
         // A callback that has not got as far as its own code is known by where it was queued.
         (None, Some(callback)) => {
             let queued = || state.stacks.location(callback.stack);
-            (What::Callback, location.filter(|it| it.is_telling()).or_else(queued).or(location))
+            (
+                What::Callback,
+                location.filter(|place| place.is_telling()).or_else(queued).or(location),
+            )
         }
         (None, None) => (What::Thread, location),
     };
@@ -142,7 +145,10 @@ pub fn of_candidates(scene: &Scene, nodes: &[Node]) -> Root {
             .filter(|own| all(&|it| it.location.as_ref().map(Frame::key) == Some(own.key()))),
         stream: first.stream.clone().filter(|_| all(&|it| it.stream == first.stream)),
         exact: false,
-        candidates: distinct.iter().map(|it| Root { exact: false, ..it.clone() }).collect(),
+        candidates: distinct
+            .iter()
+            .map(|candidate| Root { exact: false, ..candidate.clone() })
+            .collect(),
         ..Root::new(
             if all(&|it| it.what == first.what) { first.what } else { What::Operation },
             first.pid,
@@ -160,7 +166,8 @@ pub fn one_of_ranks(sides: &[Root]) -> Root {
 /// What a root on the device is called in a sentence: `kernel reduce`, `one of 3 kernels`.
 pub fn subject(root: &Root) -> String {
     let count = root.candidates.len();
-    let is_group = root.candidates.iter().any(|it| it.stream.is_some()) || root.what != What::Graph;
+    let is_group = root.candidates.iter().any(|candidate| candidate.stream.is_some())
+        || root.what != What::Graph;
     match (root.what, &root.name) {
         (What::Kernel, _) if count > 1 => format!("one of {count} kernel launches"),
         (What::Graph, _) if count > 1 && is_group => format!("one of {count} graph launches"),

@@ -66,7 +66,7 @@ impl<'a> Scene<'a> {
             ProcessView {
                 index,
                 state,
-                threads: state.threads.iter().map(|it| (it.tid, it)).collect(),
+                threads: state.threads.iter().map(|thread| (thread.tid, thread)).collect(),
                 calls,
                 sighting: Sighting::of_debugger(state),
             }
@@ -75,7 +75,7 @@ impl<'a> Scene<'a> {
         let mismatches = meetings
             .members
             .iter()
-            .filter_map(|(&id, it)| Some((id, mismatch::first(it)?)))
+            .filter_map(|(&id, members)| Some((id, mismatch::first(members)?)))
             .collect();
         Self {
             processes: states.into_iter().enumerate().map(view).collect(),

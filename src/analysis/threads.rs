@@ -78,12 +78,13 @@ pub fn of(state: &ProcessState, thread: &Thread) -> ThreadState {
 
 /// The threads of a process that have called CUDA, or that run the program's own code.
 pub fn all(state: &ProcessState) -> impl Iterator<Item = ThreadState> {
-    let is_telling =
-        |thread: &Thread| state.stacks.location(thread.stack).is_some_and(|it| it.is_telling());
+    let is_telling = |thread: &Thread| {
+        state.stacks.location(thread.stack).is_some_and(|place| place.is_telling())
+    };
     state
         .threads
         .iter()
-        .filter(move |it| it.uses_cuda || is_telling(it))
+        .filter(move |thread| thread.uses_cuda || is_telling(thread))
         .map(|thread| of(state, thread))
 }
 

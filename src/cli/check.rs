@@ -49,7 +49,7 @@ fn min_free(text: &str) -> Result<MinFree, String> {
         return Err("a comma is ambiguous here; write 1.5 or 1500".into());
     }
     if let Some(number) = text.strip_suffix('%') {
-        let percent = number.trim().parse().ok().filter(|it| (0.0..=100.0).contains(it));
+        let percent = number.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
         return percent.map(MinFree::Percent).ok_or("expected from 0% to 100%".into());
     }
     // A bare 90 may mean percent, and would pass any GPU as bytes.

@@ -136,7 +136,11 @@ impl Dumps {
             Dump {
                 file: self.files.path(pid).to_string_lossy().into_owned(),
                 pid,
-                rank: job.processes.iter().rfind(|it| it.pid == pid).and_then(|it| it.rank),
+                rank: job
+                    .processes
+                    .iter()
+                    .rfind(|process| process.pid == pid)
+                    .and_then(|process| process.rank),
                 is_missing: self.requests.contains_key(&pid) && !self.files.path(pid).exists(),
                 was_requested: self.requests.contains_key(&pid),
                 ..dump.unwrap_or_else(|gap| Dump { gap: Some(gap), ..Dump::default() })

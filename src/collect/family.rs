@@ -122,7 +122,7 @@ impl Family {
         let mut new: Vec<_> = all.into_iter().filter(is_new).filter_map(parent).collect();
         let own = std::process::id();
         while let Some(index) =
-            new.iter().position(|it| it.1 == own || self.members.contains_key(&it.1))
+            new.iter().position(|child| child.1 == own || self.members.contains_key(&child.1))
         {
             let born = Instant::now();
             self.members.insert(
@@ -131,8 +131,9 @@ impl Family {
             );
         }
         // One whose parent has just ended is looked at again, once it has a new one.
-        let has_known_parent = |it: &&(u32, u32)| it.1 == 0 || self.strangers.contains(&it.1);
-        let strangers: Vec<_> = new.iter().filter(has_known_parent).map(|it| it.0).collect();
+        let has_known_parent =
+            |child: &&(u32, u32)| child.1 == 0 || self.strangers.contains(&child.1);
+        let strangers: Vec<_> = new.iter().filter(has_known_parent).map(|child| child.0).collect();
         self.strangers.extend(strangers);
     }
 

@@ -55,7 +55,7 @@ impl State {
     fn next(&self) -> Option<usize> {
         self.queue
             .iter()
-            .position(|(request, ..)| self.reading.iter().all(|it| it.0 != request.pid))
+            .position(|(request, ..)| self.reading.iter().all(|read| read.0 != request.pid))
     }
 }
 
@@ -122,7 +122,7 @@ impl Helpers {
                         .for_each(|helper| self.dismiss(helper, error.as_ref()));
                 }
             }
-            self.state().reading.retain(|it| it.0 != request.pid);
+            self.state().reading.retain(|read| read.0 != request.pid);
             self.0.1.notify_one();
         }
     }

@@ -83,8 +83,9 @@ impl<'a> Check<'a> {
         let windows = run.log.latch_run();
         let stalls = check::stalls(windows.as_ref(), soaks);
         let mut findings = check::findings(parts, &stalls, self.args.threshold);
-        findings
-            .extend(run.log.health.iter().flat_map(|it| health::findings(it, self.args.min_free)));
+        findings.extend(
+            run.log.health.iter().flat_map(|health| health::findings(health, self.args.min_free)),
+        );
         findings
     }
 

@@ -66,7 +66,8 @@ impl Place {
             location: Some(frames[index].key()),
             through: if is_import { Some("import".into()) } else { through },
             test: test_in(frames).map(|test| Frame { line: None, ..test.clone() }),
-            is_in_setup: is_import || libraries.filter_map(|it| plain_name(it)).any(makes_handle),
+            is_in_setup: is_import
+                || libraries.filter_map(|frame| plain_name(frame)).any(makes_handle),
             without_lines: (frames.iter().filter(|_| frames[index].line.is_none()))
                 .find_map(|frame| own_module(frame).map(Into::into)),
         }
@@ -108,7 +109,7 @@ fn test_in<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
     let python = within.filter(|frame| frame.language == Language::Python);
     // Decorators may stand between the runner and the test.
     let is_named_so =
-        |frame: &Frame| frame.unqualified_name().is_some_and(|it| it.starts_with("test"));
+        |frame: &Frame| frame.unqualified_name().is_some_and(|name| name.starts_with("test"));
     python.min_by_key(|frame| (!is_named_so(frame), frame.origin != Origin::User))
 }
 

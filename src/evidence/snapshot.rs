@@ -199,6 +199,8 @@ impl ProcessState {
 
 impl Snapshot {
     pub fn stalls(&self) -> impl Iterator<Item = (&ProcessState, &Stall)> {
-        self.processes.iter().flat_map(|process| process.stalls.iter().map(move |it| (process, it)))
+        self.processes
+            .iter()
+            .flat_map(|process| process.stalls.iter().map(move |stall| (process, stall)))
     }
 }

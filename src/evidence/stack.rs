@@ -91,13 +91,15 @@ impl Stacks {
         let mut short = Self::default();
         for id in self.stacks.keys().filter_map(|id| id.parse().ok()) {
             let frames = || self.frames(Some(id)).enumerate();
-            let location = frames().min_by_key(|it| it.1.remoteness()).map_or(0, |it| it.0);
+            let location = frames()
+                .min_by_key(|numbered| numbered.1.remoteness())
+                .map_or(0, |numbered| numbered.0);
             let is_kept = |(index, frame): &(usize, &Frame)| {
                 frame.is_users()
                     || Place::depends_on(frame)
                     || (location.saturating_sub(KEPT_CALLEES)..=location).contains(index)
             };
-            short.set(id, frames().filter(is_kept).map(|it| it.1));
+            short.set(id, frames().filter(is_kept).map(|numbered| numbered.1));
         }
         *self = Self { indices: HashMap::new(), ..short };
     }
@@ -114,7 +116,7 @@ impl Stacks {
 impl Frame {
     pub fn python(function: String, file: String, line: Option<u32>) -> Self {
         let is_generated =
-            file == "<string>" && GENERATED.iter().any(|it| function.starts_with(it));
+            file == "<string>" && GENERATED.iter().any(|start| function.starts_with(start));
         let (language, origin) =
             (Language::Python, if is_generated { Origin::Library } else { Origin::of(&file) });
         let (function, file) = (Some(function), Some(file));
@@ -186,7 +188,10 @@ impl Frame {
 
     fn starts_worker(&self) -> bool {
         self.unqualified_name() == Some("_bootstrap")
-            && self.file.as_deref().is_some_and(|it| it.ends_with("/multiprocessing/process.py"))
+            && self
+                .file
+                .as_deref()
+                .is_some_and(|file| file.ends_with("/multiprocessing/process.py"))
     }
 
     /// Whether it is a native frame in which CPython or PyPy runs Python code.

@@ -38,7 +38,8 @@ impl Archive {
     }
 
     fn retire(&mut self, process: Process) {
-        let kinds: Vec<_> = process.incidents.iter().map(|it| kind(&process, it)).collect();
+        let kinds: Vec<_> =
+            process.incidents.iter().map(|incident| kind(&process, incident)).collect();
         let has_churn = process.contexts.iter().any(|contexts| contexts.creating.count > 2);
         let is_new =
             kinds.iter().any(|kind| !self.kinds.contains(kind)) || (has_churn && !self.has_churn);
@@ -49,7 +50,8 @@ impl Archive {
         }
         for (incident, own) in process.incidents.iter().zip(kinds) {
             let twin = self.notable.iter_mut().find_map(|kept| {
-                let index = kept.incidents.iter().position(|it| kind(kept, it) == own)?;
+                let index =
+                    kept.incidents.iter().position(|incident| kind(kept, incident) == own)?;
                 Some(&mut kept.incidents[index])
             });
             match (twin, &incident.facts) {

@@ -43,13 +43,13 @@ impl Captures {
     /// Gives the capture that has ended.
     pub fn ended(&mut self, end: &CallSpan) -> Option<Capture> {
         let mut in_progress = self.kept.iter_mut().filter(|(_, ended_ns)| ended_ns.is_none());
-        let (capture, ended_ns) = in_progress.find(|it| stream(&it.0.begin) == stream(end))?;
+        let (capture, ended_ns) = in_progress.find(|kept| stream(&kept.0.begin) == stream(end))?;
         (capture.result, *ended_ns) = (Some(end.code), end.ended_ns);
         let capture = capture.clone();
         // One that a refused call ran into is kept, to show that it survived.
         let refusals = &self.refusals_ns;
-        self.kept.retain(|it| {
-            it.0.result != Some(Code::SUCCESS) || refusals.iter().any(|&at| spans(it, at))
+        self.kept.retain(|kept| {
+            kept.0.result != Some(Code::SUCCESS) || refusals.iter().any(|&at| spans(kept, at))
         });
         Some(capture)
     }
@@ -61,14 +61,14 @@ impl Captures {
     /// Threads record their calls in any order, so ask this only once the others have had time to.
     pub fn facts(&self, call: &CallSpan) -> Facts {
         let is_end = call.call.role() == Role::EndCapture;
-        let during = self.kept.iter().filter(|it| spans(it, interval(call)));
+        let during = self.kept.iter().filter(|kept| spans(kept, interval(call)));
         let during: Vec<_> =
-            during.filter(|it| !is_end || stream(&it.0.begin) == stream(call)).collect();
+            during.filter(|kept| !is_end || stream(&kept.0.begin) == stream(call)).collect();
         let is_refusal =
-            |&at: &(u64, u64)| at != interval(call) && during.iter().any(|it| spans(it, at));
+            |&at: &(u64, u64)| at != interval(call) && during.iter().any(|kept| spans(kept, at));
         Facts::CaptureError {
             follows_refusal: is_end && self.refusals_ns.iter().any(is_refusal),
-            captures: during.iter().take(MOST_LISTED).map(|it| it.0.clone()).collect(),
+            captures: during.iter().take(MOST_LISTED).map(|kept| kept.0.clone()).collect(),
         }
     }
 }

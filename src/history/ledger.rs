@@ -103,8 +103,8 @@ impl Ledger {
         let Some((context, device)) = ended else { return };
         created
             .iter_mut()
-            .filter(|it| it.device == device)
-            .for_each(|it| it.destroying += span.time);
+            .filter(|contexts| contexts.device == device)
+            .for_each(|contexts| contexts.destroying += span.time);
         if self.teardowns.len() >= MOST_TEARDOWNS {
             self.teardowns.pop_front();
         }

@@ -8,8 +8,9 @@ use crate::evidence::{Blocker, Frame, Motion, ProcessState, Snapshot, Thread};
 
 /// Gives a motion to each thread of `next` that `last` has too.
 pub fn follow(last: &Snapshot, next: &mut Snapshot) {
-    let threads = last.processes.iter().flat_map(|it| it.threads.iter().map(move |own| (it, own)));
-    let earlier: HashMap<_, _> = threads.map(|it| ((it.0.pid, it.1.tid), it)).collect();
+    let threads =
+        last.processes.iter().flat_map(|state| state.threads.iter().map(move |own| (state, own)));
+    let earlier: HashMap<_, _> = threads.map(|pair| ((pair.0.pid, pair.1.tid), pair)).collect();
     for state in &mut next.processes {
         let motion = |new: &Thread| between(*earlier.get(&(state.pid, new.tid))?, (state, new));
         let motions: Vec<_> = state.threads.iter().map(motion).collect();
@@ -23,10 +24,11 @@ fn between(old: (&ProcessState, &Thread), new: (&ProcessState, &Thread)) -> Opti
     // A thread that was stopped for its stack may not have been asleep again when it was counted.
     let wakeups = after.sleeps[0].saturating_sub(before.sleeps[1] + 1);
     let has_left_wait = wakeups > 0 && !matches!(new.1.blocker, None | Some(Blocker::Gil));
-    let doing = |it: &Thread| {
-        let calls = [&it.call, &it.callback].map(|it| it.as_ref().map(|it| (it.call, it.id())));
+    let doing = |thread: &Thread| {
+        let calls = [&thread.call, &thread.callback]
+            .map(|thread| thread.as_ref().map(|span| (span.call, span.id())));
         // A thread that waits for the GIL, or wakes on a timer, is not always caught asleep.
-        (calls, it.blocker.filter(|&blocker| blocker != Blocker::Futex))
+        (calls, thread.blocker.filter(|&blocker| blocker != Blocker::Futex))
     };
     let is_still = doing(old.1) == doing(new.1) && place(old).eq(place(new)) && !has_left_wait;
     let still_before = old.1.motion.map_or(Duration::ZERO, |motion| motion.still);

@@ -144,7 +144,10 @@ impl Standstills {
     /// Says whether a standstill that is past its timeout has changed.
     pub fn add(&mut self, mut sample: Snapshot, is_early: bool, is_unsure: bool) -> bool {
         // The job may have gone on while it was being read.
-        let Some(began) = self.now.began.take().filter(|_| !self.is_ending()) else { return false };
+        let is_only_one = is_early && self.now.early.is_none();
+        let Some(began) = self.now.began.take().filter(|_| is_only_one || !self.is_ending()) else {
+            return false;
+        };
         let (hang, timeout, now) = (self.hang, self.timeout, &mut self.now);
         let standstill = Standstill { time: now.idle, timeout, has_ended: false, is_unsure };
         if is_early {

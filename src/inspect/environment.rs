@@ -31,8 +31,9 @@ pub fn read(space: &Space) -> Environment {
     };
     let variables: Vec<Vec<u8>> = current(space).unwrap_or_else(initial);
     let value = |name: &CStr| {
-        let value =
-            variables.iter().find_map(|it| it.strip_prefix(name.to_bytes())?.strip_prefix(b"="));
+        let value = variables
+            .iter()
+            .find_map(|variable| variable.strip_prefix(name.to_bytes())?.strip_prefix(b"="));
         String::from_utf8(value?.to_vec()).ok()
     };
     Environment {
@@ -40,15 +41,15 @@ pub fn read(space: &Space) -> Environment {
         record: value(RECORD_VARIABLE),
         is_simulated: variables
             .iter()
-            .any(|it| it.starts_with(format!("{SCENARIO_VAR}=").as_bytes())),
+            .any(|variable| variable.starts_with(format!("{SCENARIO_VAR}=").as_bytes())),
     }
 }
 
 /// The start of each variable in the C library's `environ`.
 fn current(space: &Space) -> Option<Vec<Vec<u8>>> {
     let list = space.word(address_of_environ(space)?)?;
-    let entries =
-        (0..MOST_VARIABLES).map_while(|index| space.word(list + 8 * index).filter(|&it| it != 0));
+    let entries = (0..MOST_VARIABLES)
+        .map_while(|index| space.word(list + 8 * index).filter(|&pointer| pointer != 0));
     let text = |address: u64| {
         let room = space.mapping(address)?.1.end - address;
         let bytes = space.read(address, room.min(LONGEST_VARIABLE) as usize).ok()?;
@@ -61,10 +62,10 @@ fn current(space: &Space) -> Option<Vec<Vec<u8>>> {
 fn address_of_environ(space: &Space) -> Option<u64> {
     let executable = fs::read_link(format!("/proc/{}/exe", space.task)).ok()?;
     let libc = space.files().find(|(path, _)| {
-        path.file_name().is_some_and(|it| {
+        path.file_name().is_some_and(|name| {
             ["libc.so", "libc-2."]
                 .iter()
-                .any(|start| it.as_encoded_bytes().starts_with(start.as_bytes()))
+                .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
         })
     });
     let own = space.files().find(|(path, _)| *path == executable);
@@ -73,7 +74,8 @@ fn address_of_environ(space: &Space) -> Option<u64> {
             File::open(format!("/proc/{}/root{}", space.task, path.display())).ok()?,
         );
         let elf = object::File::parse(&file).ok()?;
-        let is_it = |it: &object::Symbol<_>| it.is_definition() && it.name() == Ok("__environ");
+        let is_it =
+            |symbol: &object::Symbol<_>| symbol.is_definition() && symbol.name() == Ok("__environ");
         let address = elf.dynamic_symbols().find(is_it)?.address();
         start.checked_add(address.checked_sub(elf.segments().next()?.address())?)
     })

@@ -38,8 +38,9 @@ impl ModuleFile {
     pub fn mapped_at(space: &Space, map: &MapRange) -> Option<Self> {
         let path = map.filename()?.to_string_lossy();
         let start = space.start_of(map);
-        let header =
-            start.and_then(|it| space.read(it.start() as u64, it.size().min(HEADER_BYTES)).ok());
+        let header = start.and_then(|start| {
+            space.read(start.start() as u64, start.size().min(HEADER_BYTES)).ok()
+        });
         let build_id = header.as_deref().and_then(build_id).unwrap_or_default().to_vec();
         // Without a build id, nothing could show that a file is the one that was deleted.
         let known_path = path.strip_suffix(" (deleted)").filter(|_| !build_id.is_empty());

@@ -250,7 +250,7 @@ impl Threads {
     /// A thread that is older than its forked process never was in it.
     fn lost_owner(&self, inner: u32) -> Owner {
         let (stat, status) = (Stat::of(self.pid), Status::of(self.pid));
-        let is_parents = |parent| statuses(parent).values().any(|it| it.inner_id == inner);
+        let is_parents = |parent| statuses(parent).values().any(|status| status.inner_id == inner);
         let is_older = status.is_some_and(|status| inner < status.inner_id);
         match stat.is_some_and(|stat| stat.is_fork && (is_older || is_parents(stat.parent))) {
             true => Owner::BeforeFork(inner),
@@ -260,8 +260,9 @@ impl Threads {
 }
 
 fn is_locking(view: &ThreadView) -> bool {
-    let mut names = view.frames.iter().take(LIBC_FRAMES).filter_map(|it| it.function.as_deref());
-    names.any(|name| ["pthread_mutex_", "pthread_rwlock_"].iter().any(|it| name.contains(it)))
+    let mut names =
+        view.frames.iter().take(LIBC_FRAMES).filter_map(|frame| frame.function.as_deref());
+    names.any(|name| ["pthread_mutex_", "pthread_rwlock_"].iter().any(|part| name.contains(part)))
 }
 
 #[cfg(test)]

@@ -136,7 +136,7 @@ impl Inspector {
         match question {
             Question::Survey => Answer::Survey(Space::of(pid).survey()),
             Question::Dump(path) => {
-                Answer::Dump(dump::open(path.as_ref()).map_err(|it| it.to_string()))
+                Answer::Dump(dump::open(path.as_ref()).map_err(|error| error.to_string()))
             }
             Question::Environment => {
                 let space = Space::of(pid);
@@ -169,14 +169,15 @@ impl Inspector {
     fn symbols(&mut self, pid: u32, modules: &[(ModuleFile, Vec<u64>)]) -> Vec<Vec<Vec<Frame>>> {
         // All that needs the process comes first, since it may end at any moment.
         let mut generated = HashMap::new();
-        if let Some((_, addresses)) = modules.iter().find(|it| it.0.path == GENERATED) {
+        if let Some((_, addresses)) = modules.iter().find(|module| module.0.path == GENERATED) {
             let space = Space::of(pid);
             let (runtimes, files) = self.for_process(&space);
             let named = |&address| Some((address, runtimes.generated(&space, files, address)?));
             generated.extend(addresses.iter().filter_map(named));
         }
         let task = space::live_task(pid);
-        let binaries: Vec<_> = modules.iter().map(|it| self.files.open(task, &it.0)).collect();
+        let binaries: Vec<_> =
+            modules.iter().map(|module| self.files.open(task, &module.0)).collect();
         let runtimes = Runtimes::default();
         let each = modules.iter().zip(binaries).map(|((module, addresses), binary)| {
             let at = |address: &u64| {

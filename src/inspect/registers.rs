@@ -122,7 +122,7 @@ struct Activity {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Calm {
+pub enum Readiness {
     /// It has woken, slept or done I/O since the last look.
     Restless,
     /// It has not been seen for long enough.
@@ -146,24 +146,24 @@ impl Observation {
         Ok(Self { task, activity: task.activity()?, since: Instant::now(), times: task.times()? })
     }
 
-    pub fn update(&mut self) -> io::Result<Calm> {
+    pub fn update(&mut self) -> io::Result<Readiness> {
         let now = Self::begin(self.task.pid, self.task.tid)?;
         if now.activity != self.activity {
             *self = now;
-            return Ok(Calm::Restless);
+            return Ok(Readiness::Restless);
         }
         let is_calm = match &now.activity.sleep {
             Some(it) if it.call == NO_CALL || RESTARTING.contains(&it.call) => {
                 self.since.elapsed() >= CALM
             }
-            Some(_) => return Ok(Calm::Unstoppable),
+            Some(_) => return Ok(Readiness::Unstoppable),
             // One that has had no processor, or only runs in the kernel, may be inside a write.
             None => now.times[0] >= self.times[0] + CALM && now.times[1] > self.times[1],
         };
-        Ok(if is_calm { Calm::Stoppable } else { Calm::NotYet })
+        Ok(if is_calm { Readiness::Stoppable } else { Readiness::NotYet })
     }
 
-    /// Stops a thread that is [`Calm::Stoppable`] for as long as `read` takes.
+    /// Stops a thread that is [`Readiness::Stoppable`] for as long as `read` takes.
     pub fn while_stopped<T: Send>(
         &self,
         read: impl FnOnce(Top) -> io::Result<T> + Send,
@@ -265,12 +265,12 @@ mod tests {
         python.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = python.spawn().unwrap();
         let task = Task { pid: child.id(), tid: child.id() };
-        while task.sleep().unwrap().is_none_or(|it| it.call != libc::SYS_epoll_wait) {
+        while task.sleep().unwrap().is_none_or(|sleep| sleep.call != libc::SYS_epoll_wait) {
             assert!(child.try_wait().unwrap().is_none());
             thread::yield_now();
         }
         let mut observation = Observation::begin(task.pid, task.tid).unwrap();
-        assert!(observation.update().unwrap() == Calm::Unstoppable);
+        assert!(observation.update().unwrap() == Readiness::Unstoppable);
         while_stopped(task.tid, || Ok(true), Ok).unwrap();
         child.stdin.as_ref().unwrap().write_all(b"ready").unwrap();
         assert_eq!(child.wait_with_output().unwrap().stdout, b"1\n");

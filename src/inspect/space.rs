@@ -52,9 +52,9 @@ impl Space {
 
     /// The first mapping of the same file as `map`, which has the file's headers.
     pub fn start_of(&self, map: &MapRange) -> Option<&MapRange> {
-        self.maps
-            .iter()
-            .rfind(|it| it.start() <= map.start() && it.inode == map.inode && it.offset == 0)
+        self.maps.iter().rfind(|other| {
+            other.start() <= map.start() && other.inode == map.inode && other.offset == 0
+        })
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
@@ -95,7 +95,7 @@ impl Space {
         let command = fs::read(format!("/proc/{}/cmdline", self.task)).unwrap_or_default();
         let has_driver = self.file_names().any(|name| name.starts_with("libcuda.so"));
         let is_drivers =
-            |tid| Stat::of_thread(self.pid, tid).is_some_and(|it| it.name.starts_with("cuda"));
+            |tid| Stat::of_thread(self.pid, tid).is_some_and(|stat| stat.name.starts_with("cuda"));
         let records = self.file_names().filter(|name| name.starts_with("memfd:gpu-streamdiag-"));
         Survey {
             command: String::from_utf8_lossy(&command).trim_end_matches('\0').replace('\0', " "),

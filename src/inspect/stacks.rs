@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::KnownThread;
-use super::registers::{self, Calm, Observation};
+use super::registers::{self, Observation, Readiness};
 use super::space::Space;
 use super::unwind::{Stack, StackCopy, Top, Unwinder};
 use crate::abi::record::Registers;
@@ -29,7 +29,8 @@ pub fn read(
         let length = space.mapping(sp).map_or(0, |(_, range)| range.end - sp).min(MOST_STACK_BYTES);
         Ok(StackCopy { top, bytes: space.read(sp, length as usize)? })
     };
-    let calls: HashMap<_, _> = known.iter().filter_map(|it| Some((it.tid, it.call?))).collect();
+    let calls: HashMap<_, _> =
+        known.iter().filter_map(|thread| Some((thread.tid, thread.call?))).collect();
     let (mut stacks, mut unfinished) = (HashMap::new(), Vec::new());
     for &tid in tids {
         let copied = match calls.get(&tid) {
@@ -41,7 +42,9 @@ pub fn read(
         };
         let stack = copied.map(|copy| unwinder.unwind(&copy));
         if !calls.contains_key(&tid) && !stack.as_ref().is_ok_and(|stack| stack.is_whole) {
-            unfinished.extend(Observation::begin(space.pid, tid).ok().map(|it| (tid, it)));
+            unfinished.extend(
+                Observation::begin(space.pid, tid).ok().map(|observation| (tid, observation)),
+            );
         }
         stacks.insert(tid, stack);
     }
@@ -51,18 +54,19 @@ pub fn read(
     while !unfinished.is_empty() && began.elapsed() < PATIENCE {
         thread::sleep(BETWEEN_LOOKS);
         unfinished.retain_mut(|(tid, observation)| {
-            let Ok(calm) = observation.update() else { return false };
-            let copied = match calm {
-                Calm::Unstoppable if stacks[tid].is_ok() => return false,
-                Calm::NotYet => return true,
-                Calm::Stoppable => observation.while_stopped(copy),
-                Calm::Restless | Calm::Unstoppable => {
+            let Ok(readiness) = observation.update() else { return false };
+            let copied = match readiness {
+                Readiness::Unstoppable if stacks[tid].is_ok() => return false,
+                Readiness::NotYet => return true,
+                Readiness::Stoppable => observation.while_stopped(copy),
+                Readiness::Restless | Readiness::Unstoppable => {
                     registers::while_asleep(space.pid, *tid, copy)
                 }
             };
             let stack = copied.map(|copy| unwinder.unwind(&copy));
-            let is_done =
-                stack.as_ref().is_ok_and(|stack| stack.is_whole || calm == Calm::Stoppable);
+            let is_done = stack
+                .as_ref()
+                .is_ok_and(|stack| stack.is_whole || readiness == Readiness::Stoppable);
             if stack.is_ok() || stacks[tid].is_err() {
                 stacks.insert(*tid, stack);
             }

@@ -33,11 +33,13 @@ pub struct Table {
 impl Table {
     fn of(path: &str, binary: &Binary) -> Option<Self> {
         let elf = object::File::parse(&*binary.bytes).ok()?;
-        let symbols = elf.symbols().map(|it| (false, it));
-        let symbols = symbols.chain(elf.dynamic_symbols().map(|it| (true, it)));
+        let symbols = elf.symbols().map(|symbol| (false, symbol));
+        let symbols = symbols.chain(elf.dynamic_symbols().map(|symbol| (true, symbol)));
         let functions = symbols
             .filter(|(_, symbol)| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
-            .map(|(is_dynamic, it)| (it.address(), it.size(), is_dynamic, it.index().0));
+            .map(|(is_dynamic, symbol)| {
+                (symbol.address(), symbol.size(), is_dynamic, symbol.index().0)
+            });
         let mut functions: Vec<_> = functions.collect();
         functions.sort_unstable();
         // The interpreter's lines are never shown, and there are a great many.
@@ -51,7 +53,7 @@ impl Table {
     fn function_at(&self, binary: &Binary, address: u64) -> Option<String> {
         let below = self.functions.partition_point(|function| function.0 <= address);
         let &(.., is_dynamic, index) =
-            self.functions[..below].last().filter(|it| address - it.0 < it.1)?;
+            self.functions[..below].last().filter(|function| address - function.0 < function.1)?;
         let elf = object::File::parse(&*binary.bytes).ok()?;
         let table = if is_dynamic { elf.dynamic_symbol_table() } else { elf.symbol_table() };
         let name = table?.symbol_by_index(SymbolIndex(index)).ok()?.name_bytes().ok()?;
@@ -94,8 +96,8 @@ pub fn exported(
         let binary = files.open(space.task, &ModuleFile::mapped_at(space, map)?)?;
         let elf = object::File::parse(&*binary.bytes).ok()?;
         let mut symbols = elf.dynamic_symbols();
-        let symbol =
-            symbols.find(|it| it.is_definition() && it.name_bytes() == Ok(name.as_bytes()))?;
+        let symbol = symbols
+            .find(|symbol| symbol.is_definition() && symbol.name_bytes() == Ok(name.as_bytes()))?;
         let first = elf.segments().next()?;
         let linked_at = first.address().checked_sub(first.file_range().0)?;
         (map.start() as u64).checked_add(symbol.address().checked_sub(linked_at)?)

@@ -42,8 +42,9 @@ pub fn read(
     let readings = tids.into_iter().zip(names).filter_map(|(tid, name)| {
         let known = known.iter().find(|known| known.tid == tid);
         let unwound = stacks.remove(&tid)?;
-        let stack_pointer = unwound.as_ref().ok().map(|it| it.pointer);
-        let (pthread, native) = (known.map(|known| known.pthread), unwound.map(|it| it.frames));
+        let stack_pointer = unwound.as_ref().ok().map(|stack| stack.pointer);
+        let (pthread, native) =
+            (known.map(|known| known.pthread), unwound.map(|stack| stack.frames));
         let inner_tid = Status::of(tid).map_or(tid, |status| status.inner_id);
         Some(Reading { tid, inner_tid, name, pthread, stack_pointer, native })
     });
@@ -78,10 +79,13 @@ fn native_frames(
     runtimes: &mut Runtimes,
     files: &mut Files,
 ) -> Vec<Frame> {
-    let at = |it: &Address| {
-        let binary = it.code.binary.as_deref();
-        let generated = binary.is_none().then(|| runtimes.generated(space, files, it.absolute()));
-        generated.flatten().unwrap_or_else(|| symbols::frames(&it.code.path, binary, it.address))
+    let at = |address: &Address| {
+        let binary = address.code.binary.as_deref();
+        let generated =
+            binary.is_none().then(|| runtimes.generated(space, files, address.absolute()));
+        generated
+            .flatten()
+            .unwrap_or_else(|| symbols::frames(&address.code.path, binary, address.address))
     };
     let mut frames: Vec<_> = addresses.iter().flat_map(at).collect();
     runtimes.claim(&mut frames);

@@ -134,7 +134,8 @@ impl<'a> Unwinder<'a> {
 
         let offset = address - range.start + map.offset as u64;
         let described = binary.as_ref().and_then(|binary| describe(binary, offset));
-        let bias = address.wrapping_sub(described.as_ref().map_or(offset, |it| it.0));
+        let bias =
+            address.wrapping_sub(described.as_ref().map_or(offset, |description| description.0));
         if let Some((_, sections)) = described {
             self.unwinder.add_module(Module::new(String::new(), range, bias, sections));
         }
@@ -268,8 +269,10 @@ fn describe(binary: &Rc<Binary>, offset: u64) -> Option<(u64, ExplicitModuleSect
         let (start, length) = segment.file_range();
         (start..start + length).contains(&offset).then(|| offset - start + segment.address())
     })?;
-    let addresses =
-        |name| elf.section_by_name(name).map(|it| it.address()..it.address() + it.size());
+    let addresses = |name| {
+        elf.section_by_name(name)
+            .map(|section| section.address()..section.address() + section.size())
+    };
     let contents = |name| {
         let (start, length) = elf.section_by_name(name)?.file_range()?;
         Some(Section(Some(binary.clone()), start as usize..(start + length) as usize))

@@ -25,7 +25,7 @@ fn flags(fd: RawFd) -> i32 {
 
 /// Closes the standard streams that were closed. It is only for use between a fork and an exec.
 pub fn restore() {
-    for (fd, _) in (0..).zip(&WAS_CLOSED).filter(|it| it.1.load(Relaxed)) {
+    for (fd, _) in (0..).zip(&WAS_CLOSED).filter(|numbered| numbered.1.load(Relaxed)) {
         // SAFETY: nothing in this child uses the descriptor again.
         unsafe { libc::close(fd) };
     }
@@ -36,7 +36,7 @@ pub fn release() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     let open = fs::read_dir("/proc/self/fd")?;
     let open: Vec<RawFd> =
-        open.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok()).collect();
+        open.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
     // Whatever this process has opened itself is closed on exec.
     for fd in open.into_iter().filter(|&fd| fd != libc::STDERR_FILENO && flags(fd) == 0) {
         // SAFETY: the descriptor stays open, and nothing in this process owns it.

@@ -133,7 +133,7 @@ impl Relay {
     }
 
     /// Waits for a signal, but no longer than `patience`, and passes on those that are due.
-    pub fn attend(&mut self, program: u32, patience: Duration) -> Signalled {
+    pub fn pass_on_signals(&mut self, program: u32, patience: Duration) -> Signalled {
         let timeout = Timespec::try_from(patience).ok();
         // An interrupted wait is only a short one.
         let _ = poll(&mut [PollFd::new(&self.incoming, PollFlags::IN)], timeout.as_ref());

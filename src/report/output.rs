@@ -97,7 +97,7 @@ impl Outputs {
     ) -> anyhow::Result<()> {
         let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
         let mut files =
-            self.files.iter().filter(|it| !keeps_all(it.1)).filter_map(|it| it.0.file());
+            self.files.iter().filter(|file| !keeps_all(file.1)).filter_map(|file| file.0.file());
         if files.any(|file| real(file) == real(input)) {
             bail!("an output would replace the input {}; give it another name", input.display());
         }

@@ -180,7 +180,7 @@ impl Page {
         groups.retain(|group| {
             let thread = group.first;
             thread.role != ThreadRole::Bystander
-                || thread.location.as_ref().is_some_and(|it| it.is_telling())
+                || thread.location.as_ref().is_some_and(|place| place.is_telling())
         });
         if !groups.is_empty() {
             self.gap();
@@ -305,7 +305,8 @@ impl Page {
 /// The width at which each column breaks no word.
 fn least_widths(table: &Table) -> Vec<usize> {
     let mut least = Vec::new();
-    for (row, is_header) in table.rows.iter().map(|it| (it, false)).chain([(&table.header, true)]) {
+    for (row, is_header) in table.rows.iter().map(|row| (row, false)).chain([(&table.header, true)])
+    {
         least.resize(least.len().max(row.len()), PADDING);
         for (index, (least, cell)) in least.iter_mut().zip(row).enumerate() {
             // A number stays with its unit.

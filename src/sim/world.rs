@@ -192,6 +192,6 @@ impl World {
 
     pub fn allocation_at(&self, address: usize) -> Option<&Allocation> {
         let below = self.memory.range(..=address).next_back();
-        below.filter(|(start, allocation)| address < *start + allocation.bytes).map(|it| it.1)
+        below.filter(|(start, allocation)| address < *start + allocation.bytes).map(|found| found.1)
     }
 }

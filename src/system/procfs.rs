@@ -12,6 +12,8 @@ pub struct Stat {
     pub is_fork: bool,
     /// Whether it is more than an exit status.
     pub is_alive: bool,
+    /// Whether its first thread has ended, or is about to.
+    pub is_exiting: bool,
     /// Whether this very thread has ended, and then with which wait status.
     pub has_ended: bool,
     pub status: i32,
@@ -44,6 +46,9 @@ impl Stat {
         Some(Self {
             name: name.into(),
             has_ended,
+            is_exiting: has_ended
+                || number(9)? & (libc::PF_EXITING | libc::PF_SIGNALED) as u64 != 0
+                || number(31)? & 1 << (libc::SIGKILL - 1) != 0,
             status: number(52).unwrap_or(0) as i32,
             parent: number(4)? as u32,
             is_stopped: matches!(fields[0], "T" | "t"),

@@ -155,7 +155,9 @@ impl Arena {
         is_urgent: bool,
     ) -> Option<u32> {
         self.find(hash).or_else(|| {
-            let pack = |it: SiteFrame| [u64::from(it.file) << 32 | u64::from(it.name), it.position];
+            let pack = |frame: SiteFrame| {
+                [u64::from(frame.file) << 32 | u64::from(frame.name), frame.position]
+            };
             let id = self.add(16 * count, frames.flat_map(pack), is_urgent)?;
             self.remember(hash, id);
             Some(id)

@@ -241,7 +241,8 @@ impl Streams {
     pub fn reached(&self, slot: usize) -> u64 {
         let stream = &self.slots[slot];
         let page = (stream.mark_page.load(Relaxed) as usize).checked_sub(1);
-        let low = page.and_then(|page| self.marks.get(page)).map_or(0, |it| it[slot].load(Acquire));
+        let low =
+            page.and_then(|page| self.marks.get(page)).map_or(0, |marks| marks[slot].load(Acquire));
         let last = stream.queued().0;
         if low == 0 { 0 } else { last.saturating_sub((last as u32).wrapping_sub(low).into()) }
     }

@@ -42,7 +42,7 @@ pub fn compare(before: &Profile, after: &Profile, tolerance: Tolerance) -> (Pair
     let mut comparison = Comparison { pair, findings, tolerance, same_workload, several_gpus };
 
     // A program's lines say what is new. Its calls can say only what has passed the threshold.
-    match before.program.as_ref().is_some_and(|it| it.has_every_line) {
+    match before.program.as_ref().is_some_and(|program| program.has_every_line) {
         true => {
             comparison.verdicts(&before.run, &after.run);
             comparison.figures(&before.run, &after.run);
@@ -151,7 +151,7 @@ fn unconcluded(run: &Profile) -> Option<Finding> {
         let message = format!("{} has no Python lines to compare", run.source.file);
         return Some(Finding::setup(Cause::Unconcluded, message).remedy(gaps::KNOWN_PYTHONS));
     }
-    if run.program.as_ref().is_some_and(|it| it.ended_in_warmup) {
+    if run.program.as_ref().is_some_and(|program| program.ended_in_warmup) {
         let message =
             format!("{} ended within its warm-up, so no wait was counted", run.source.file);
         return Some(Finding::setup(Cause::Unconcluded, message).remedy("Shorten --warmup."));
@@ -172,9 +172,11 @@ impl Comparison {
     /// Adds what is new at a place, though the earlier run had its like elsewhere.
     fn novelties(&mut self, after: &Part, mut new: Vec<Novelty>) {
         let is_reported = |Novelty { key, failure, .. }: &Novelty| match failure {
-            Some(message) => self.findings.iter().any(|it| it.message == new_failure(message)),
+            Some(message) => {
+                self.findings.iter().any(|finding| finding.message == new_failure(message))
+            }
             None => {
-                let is_call = |it: &Change| it.regression && it.name == key.call;
+                let is_call = |change: &Change| change.regression && change.name == key.call;
                 key.kind == name_of(Kind::HiddenSync) && self.pair.changes.iter().any(is_call)
             }
         };
@@ -182,10 +184,11 @@ impl Comparison {
         let mut findings = Vec::new();
         for Novelty { key, location, failure } in new {
             self.change(after, &key.describe(), ["none".into(), key.kind.clone()], true);
-            self.findings.retain(|it| failure.iter().all(|new| it.message != old_failure(new)));
+            self.findings
+                .retain(|finding| failure.iter().all(|new| finding.message != old_failure(new)));
             let message = format!("a new {}: {}", key.kind, key.describe());
             let message = failure.as_deref().map_or(message, new_failure);
-            let place = location.as_ref().map(|it| format!("It is at {}.", it.short()));
+            let place = location.as_ref().map(|place| format!("It is at {}.", place.short()));
             let root = Root { name: Some(key.call), location, ..Root::new(What::Call, 0, None) };
             let finding = Finding::error(Kind::Regression, message).root(root);
             findings.push(

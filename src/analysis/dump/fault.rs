@@ -18,7 +18,7 @@ pub fn diagnose(job: &Job, dump: &Dump, from_marks: Option<Diagnosis>) -> Diagno
     let is_known = |kernel: &&DumpedKernel| {
         kernel.grid.is_some()
             || (kernel.name.is_some()
-                && !faulted.iter().any(|it| it.grid.is_some() && it.name == kernel.name))
+                && !faulted.iter().any(|other| other.grid.is_some() && other.name == kernel.name))
     };
     let guilty: Vec<_> = faulted.iter().copied().filter(is_known).collect();
     let is_certain = fault.is_precise && !guilty.is_empty();

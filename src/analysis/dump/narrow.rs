@@ -21,7 +21,7 @@ fn launches<'a>(root: &'a Root, graph: Option<&'a Root>) -> Vec<(&'a Root, Optio
     let graph = graph.or(is_one_graph.then_some(root));
     match &root.candidates[..] {
         [] => vec![(root, graph)],
-        candidates => candidates.iter().flat_map(|it| launches(it, graph)).collect(),
+        candidates => candidates.iter().flat_map(|candidate| launches(candidate, graph)).collect(),
     }
 }
 
@@ -76,7 +76,10 @@ fn source(kernel: &DumpedKernel) -> Option<&Frame> {
         Some(fault) => fault.frames.iter().collect(),
         None => kernel.positions.first()?.frames.iter().rev().collect(),
     };
-    frames.into_iter().filter(|it| it.line.is_some()).min_by_key(|it| it.origin != Origin::User)
+    frames
+        .into_iter()
+        .filter(|frame| frame.line.is_some())
+        .min_by_key(|frame| frame.origin != Origin::User)
 }
 
 /// The root that stands for some matches, or for some kernels where none of them has a match.
@@ -103,7 +106,10 @@ pub fn root(owner: Owner, matches: &[Match], kernels: &[&DumpedKernel]) -> Root 
     let place = |root: &Root| root.location.as_ref().map(Frame::key);
     let mut distinct: Vec<Root> = Vec::new();
     for root in all {
-        match distinct.iter_mut().find(|it| it.name == root.name && place(it) == place(&root)) {
+        match distinct
+            .iter_mut()
+            .find(|known| known.name == root.name && place(known) == place(&root))
+        {
             Some(known) => _ = known.stream.take_if(|own| root.stream.as_ref() != Some(own)),
             None => distinct.push(root),
         }
@@ -112,12 +118,15 @@ pub fn root(owner: Owner, matches: &[Match], kernels: &[&DumpedKernel]) -> Root 
         return only.clone();
     }
     let one_kernel =
-        distinct.first().filter(|first| distinct.iter().all(|it| it.name == first.name));
+        distinct.first().filter(|first| distinct.iter().all(|other| other.name == first.name));
     Root {
-        name: one_kernel.and_then(|it| it.name.clone()),
-        source: one_kernel.and_then(|it| it.source.clone()),
+        name: one_kernel.and_then(|kernel| kernel.name.clone()),
+        source: one_kernel.and_then(|kernel| kernel.source.clone()),
         exact: false,
-        candidates: distinct.iter().map(|it| Root { exact: false, ..it.clone() }).collect(),
+        candidates: distinct
+            .iter()
+            .map(|candidate| Root { exact: false, ..candidate.clone() })
+            .collect(),
         ..Root::new(What::Kernel, owner.0, owner.1)
     }
 }
@@ -132,5 +141,5 @@ pub fn has_gap(work: &Work) -> bool {
 /// Where the graph was launched, if every match is in a graph from that one line.
 pub fn graph_launch<'a>(matches: &[Match<'a>]) -> Option<&'a Frame> {
     let place = |found: &Match<'a>| found.graph?.location.as_ref();
-    place(matches.first()?).filter(|&first| matches.iter().all(|it| place(it) == Some(first)))
+    place(matches.first()?).filter(|&first| matches.iter().all(|found| place(found) == Some(first)))
 }

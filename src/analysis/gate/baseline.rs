@@ -142,7 +142,7 @@ impl Baseline {
     pub fn judge(&self, occurrences: &[Occurrence]) -> Vec<Standing> {
         let found = self.find(occurrences);
         let lines =
-            lines_of(found.iter().zip(occurrences).filter_map(|(it, at)| Some(((*it)?, at))));
+            lines_of(found.iter().zip(occurrences).filter_map(|(entry, at)| Some(((*entry)?, at))));
         let standing = |entry: Option<usize>| match entry {
             Some(entry) if lines[&entry] > self.entries[entry].lines() => Standing::Exceeds(entry),
             Some(entry) => Standing::Accepted(entry),
@@ -155,23 +155,34 @@ impl Baseline {
     fn find(&self, occurrences: &[Occurrence]) -> Vec<Option<usize>> {
         let (patterns, plain): (Vec<_>, Vec<_>) =
             self.entries.iter().enumerate().partition(|(_, entry)| entry.is_pattern());
-        let patterns = Vec::from_iter(patterns.into_iter().map(|(index, it)| {
-            (index, &it.kind, [&it.file, &it.function, &it.call].map(|text| WildMatch::new(text)))
+        let patterns = Vec::from_iter(patterns.into_iter().map(|(index, entry)| {
+            (
+                index,
+                &entry.kind,
+                [&entry.file, &entry.function, &entry.call].map(|text| WildMatch::new(text)),
+            )
         }));
-        let mut plain: BTreeMap<_, _> = plain.into_iter().map(|(at, it)| (it.key(), at)).collect();
+        let mut plain: BTreeMap<_, _> =
+            plain.into_iter().map(|(at, entry)| (entry.key(), at)).collect();
         let by_pattern = |key: &Key| {
             let texts = [&key.file, &key.function, &key.call];
-            let fits =
-                |it: &[WildMatch; 3]| it.iter().zip(texts).all(|(it, text)| it.matches(text));
-            patterns.iter().find(|it| *it.1 == key.kind && fits(&it.2)).map(|it| it.0)
+            let fits = |parts: &[WildMatch; 3]| {
+                parts.iter().zip(texts).all(|(part, text)| part.matches(text))
+            };
+            patterns
+                .iter()
+                .find(|pattern| *pattern.1 == key.kind && fits(&pattern.2))
+                .map(|pattern| pattern.0)
         };
-        let own = |it: &Occurrence| by_pattern(&it.key).or_else(|| plain.get(&it.key).copied());
+        let own = |occurrence: &Occurrence| {
+            by_pattern(&occurrence.key).or_else(|| plain.get(&occurrence.key).copied())
+        };
         let mut found: Vec<_> = occurrences.iter().map(own).collect();
 
         // Compiled code keeps the path that it was compiled at, and so do pytest's cached modules.
         let used = BTreeSet::from_iter(found.iter().flatten().copied());
         plain.retain(|_, entry| !used.contains(entry));
-        for (found, it) in found.iter_mut().zip(occurrences).filter(|it| it.0.is_none()) {
+        for (found, it) in found.iter_mut().zip(occurrences).filter(|pair| pair.0.is_none()) {
             let mut path =
                 Path::new(it.location.as_ref().and_then(keys::file_of).unwrap_or("")).components();
             while found.is_none() && path.next().is_some() && path.clone().next().is_some() {
@@ -187,10 +198,12 @@ impl Baseline {
     /// The baseline that accepts these. A run that is not `whole` takes nothing away.
     pub fn updated(&self, occurrences: &[Occurrence], is_whole: bool) -> Self {
         let found = self.find(occurrences);
-        let key = |entry: &Option<usize>, it: &Occurrence| {
-            entry.map_or_else(|| it.key.clone(), |entry| self.entries[entry].key())
+        let key = |entry: &Option<usize>, occurrence: &Occurrence| {
+            entry.map_or_else(|| occurrence.key.clone(), |entry| self.entries[entry].key())
         };
-        let mut lines = lines_of(found.iter().zip(occurrences).map(|(at, it)| (key(at, it), it)));
+        let mut lines = lines_of(
+            found.iter().zip(occurrences).map(|(at, occurrence)| (key(at, occurrence), occurrence)),
+        );
         let mut entries = Vec::new();
         for entry in &self.entries {
             let now = lines.remove(&entry.key()).and_then(NonZeroUsize::new);

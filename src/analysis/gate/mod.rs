@@ -55,10 +55,11 @@ pub struct Run<'a> {
 
 impl Rules<'_> {
     fn apply(&self, findings: &mut Vec<Finding>, run: &Run) -> bool {
-        let added = self.baseline.map(|it| self.compare(it, findings, run)).unwrap_or_default();
+        let added =
+            self.baseline.map(|baseline| self.compare(baseline, findings, run)).unwrap_or_default();
         findings.extend(added);
         let mut fails = false;
-        for finding in findings.iter_mut().filter(|it| it.severity != Severity::Info) {
+        for finding in findings.iter_mut().filter(|finding| finding.severity != Severity::Info) {
             if finding.kind.is_inconclusive() {
                 // A gate that could not look must not let anything through.
                 fails |= finding.severity == Severity::Error;
@@ -142,7 +143,7 @@ fn root_of(line: &Line) -> Root {
 
 fn new_sync(line: &Line) -> Finding {
     let through = (!line.through.is_empty()).then(|| format!(" in {}", line.through.join(", ")));
-    let at = line.location.as_ref().map(|it| format!(" at {}", it.short_with_function()));
+    let at = line.location.as_ref().map(|place| format!(" at {}", place.short_with_function()));
     let message = format!("a new hidden sync{}", at.unwrap_or_default());
     let cure = line.through.iter().find_map(|name| cures::of(name)).unwrap_or(cures::GENERAL);
     let root = root_of(line);
@@ -165,14 +166,16 @@ fn one_more_sync(lines: &[&Line], accepted: usize) -> Finding {
     let mut candidates: Vec<_> = lines.iter().map(|line| root_of(line)).collect();
     candidates.sort_by(|a, b| a.location.cmp(&b.location));
     candidates.truncate(MOST_NAMED);
-    let places = Vec::from_iter(candidates.iter().filter_map(|it| it.location.as_ref()));
-    let function = places.first().and_then(|it| it.function.as_deref()).unwrap_or("a function");
+    let places =
+        Vec::from_iter(candidates.iter().filter_map(|candidate| candidate.location.as_ref()));
+    let function =
+        places.first().and_then(|place| place.function.as_deref()).unwrap_or("a function");
     let message = format!(
         "a new hidden sync in {}, which has them on {} where the baseline accepts {accepted}",
         crate::evidence::without_parameters(function),
         units::counted(lines.len() as u64, "line"),
     );
-    let places = Vec::from_iter(places.iter().map(|it| it.short())).join(", ");
+    let places = Vec::from_iter(places.iter().map(|place| place.short())).join(", ");
     let tests = BTreeSet::from_iter(lines.iter().flat_map(|line| line.tests.clone()));
     let root = Root { exact: false, candidates: candidates.clone(), ..candidates[0].clone() };
     let finding = Finding::warning(Kind::HiddenSync, message)
@@ -193,7 +196,7 @@ fn unchecked(calls: u64) -> Option<Finding> {
 }
 
 fn stale(baseline: &Baseline, standings: &[Standing]) -> Option<Finding> {
-    let used = BTreeSet::from_iter(standings.iter().filter_map(|it| it.entry()));
+    let used = BTreeSet::from_iter(standings.iter().filter_map(|standing| standing.entry()));
     let unused = baseline.entries.iter().enumerate().filter(|(index, _)| !used.contains(index));
     let unused = Vec::from_iter(unused.map(|(_, entry)| entry.key()));
     let named =
@@ -247,22 +250,22 @@ mod tests {
         let rules =
             Rules { fail_on: &[name_of(Kind::HiddenSync)], baseline: Some(&baseline), checkout };
         rules.apply(&mut findings, &Run { lines: later, calls_without_line: 0, is_whole: false });
-        findings.iter().map(|it| (it.severity, it.kind)).collect()
+        findings.iter().map(|finding| (finding.severity, finding.kind)).collect()
     }
 
     const NEW: [(Severity, Kind); 1] = [(Severity::Error, Kind::HiddenSync)];
 
     #[test]
     fn the_star_of_an_operator_is_no_pattern() {
-        let both = ["V::operator*", "V::operator[]"].map(|it| line_in(it, "/a/v.cpp"));
+        let both = ["V::operator*", "V::operator[]"].map(|function| line_in(function, "/a/v.cpp"));
         assert_eq!(against(&both[..1], &both[1..], true), NEW);
         assert_eq!(against(&both, &both, true), []);
     }
 
     #[test]
     fn a_file_of_the_checkout_does_not_stand_for_its_namesake() {
-        let [own, namesake, old] =
-            ["/a/utils.py", "/a/tests/utils.py", "/old/utils.py"].map(|it| [line_in("load", it)]);
+        let [own, namesake, old] = ["/a/utils.py", "/a/tests/utils.py", "/old/utils.py"]
+            .map(|file| [line_in("load", file)]);
         assert_eq!(against(&own, &namesake, true), NEW);
         assert_eq!([against(&own, &namesake, false), against(&own, &old, true)], [[], []]);
     }

@@ -132,7 +132,7 @@ impl Reach {
     pub fn path_to(&self, end: Node) -> Vec<Step> {
         let step = |node| self.steps.get(&node).copied().flatten();
         let back = std::iter::successors(Some(end), |&node| Some(step(node)?.0));
-        let mut path: Vec<_> = back.map(|node| (node, step(node).map(|it| it.1))).collect();
+        let mut path: Vec<_> = back.map(|node| (node, step(node).map(|before| before.1))).collect();
         path.reverse();
         path
     }

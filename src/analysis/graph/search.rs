@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
         }
         for members in graph.components() {
             let is_cycle =
-                members.len() > 1 || graph.firm_edges(members[0]).any(|it| it.0 == members[0]);
+                members.len() > 1 || graph.firm_edges(members[0]).any(|edge| edge.0 == members[0]);
             let least = members.iter().copied().min().filter(|_| is_cycle);
             for node in members {
                 search.cycles.extend(least.map(|least| (node, least)));
@@ -75,8 +75,8 @@ impl<'a> Search<'a> {
 
     /// Everything that the node waits for has been classified before.
     fn classify(&mut self, node: Node, is_on_cycle: bool) {
-        let is_blocked =
-            is_on_cycle || self.graph.firm_edges(node).any(|it| self.unfinished.contains(&it.0));
+        let is_blocked = is_on_cycle
+            || self.graph.firm_edges(node).any(|edge| self.unfinished.contains(&edge.0));
         let Some((stream, op)) = self.scene.op(node) else {
             // A meeting that all have entered may be over.
             if is_blocked || self.scene.meeting(node).is_none() {
@@ -107,7 +107,7 @@ impl<'a> Search<'a> {
         }
         let is_unfinished = |node: Node| node == victim || self.unfinished.contains(&node);
         let is_frontier = |&node: &Node| {
-            is_unfinished(node) && !self.graph.firm_edges(node).any(|it| is_unfinished(it.0))
+            is_unfinished(node) && !self.graph.firm_edges(node).any(|edge| is_unfinished(edge.0))
         };
         let options = firm
             .nodes
@@ -134,8 +134,9 @@ impl<'a> Search<'a> {
     /// The shortest way from a node back to itself, without the start.
     fn round(&self, start: Node) -> Vec<Step> {
         let reach = self.graph.reach(start, Edge::is_firm);
-        let closing =
-            |&node: &Node| Some((node, self.graph.firm_edges(node).find(|it| it.0 == start)?.1));
+        let closing = |&node: &Node| {
+            Some((node, self.graph.firm_edges(node).find(|edge| edge.0 == start)?.1))
+        };
         let Some((last, edge)) = reach.nodes.iter().find_map(closing) else { return Vec::new() };
         reach.path_to(last).into_iter().skip(1).chain([(start, Some(edge))]).collect()
     }
@@ -177,7 +178,8 @@ impl<'a> Search<'a> {
         // A transfer in which all its ranks are waiting needs no shared connection to explain it.
         if candidates.len() > 1 && !self.scene.meetings.all.is_empty() {
             let firm = self.graph.reach(anchor, Edge::is_firm);
-            let sure: Vec<_> = candidates.iter().copied().filter(|&it| firm.contains(it)).collect();
+            let sure: Vec<_> =
+                candidates.iter().copied().filter(|&node| firm.contains(node)).collect();
             if !sure.is_empty() && sure.iter().all(|&node| self.scene.is_in_full_meeting(node)) {
                 candidates = sure;
             }

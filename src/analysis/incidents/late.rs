@@ -10,7 +10,8 @@ const EXITS: [&str; 3] = ["exit", "__run_exit_handlers", "__cxa_finalize"];
 /// Libraries make such calls as a matter of course, so only the program's own are a finding.
 pub fn diagnose(process: &Process, call: &CallSpan) -> Option<Diagnosis> {
     // The caller of `exit` is on the stack too, and is not to blame.
-    let is_exit = |frame: &Frame| frame.function.as_deref().is_some_and(|it| EXITS.contains(&it));
+    let is_exit =
+        |frame: &Frame| frame.function.as_deref().is_some_and(|name| EXITS.contains(&name));
     let frames = process.stacks.frames(call.stack).take_while(|frame| !is_exit(frame));
     let place = Place::of(&Vec::from_iter(frames));
     place.location.filter(|location| location.is_users())?;

@@ -17,10 +17,10 @@ pub fn diagnose(call: &CallSpan, bytes: u64, was_retried: bool) -> Diagnosis {
 
 /// Whether a slow call is an allocator's way of making room, which the retry's finding covers.
 pub fn is_part_of_retry(process: &Process, call: &CallSpan) -> bool {
-    let location = |call: &CallSpan| process.stacks.location(call.stack).map(|it| it.key());
-    let is_retry_here = |it: &Incident| {
-        matches!(it.facts, Facts::OutOfMemory { was_retried: true, .. })
-            && location(&it.call) == location(call)
+    let location = |call: &CallSpan| process.stacks.location(call.stack).map(|place| place.key());
+    let is_retry_here = |incident: &Incident| {
+        matches!(incident.facts, Facts::OutOfMemory { was_retried: true, .. })
+            && location(&incident.call) == location(call)
     };
     matches!(call.call.role(), Role::Wait | Role::Free | Role::Allocate | Role::Map | Role::Unmap)
         && process.incidents.iter().any(is_retry_here)

@@ -149,12 +149,13 @@ fn holder(incident: &Incident) -> Option<&CallSpan> {
 /// Whether it is work that a library does once, and that is slow whatever the GPU is doing.
 fn is_one_off(process: &Process, Incident { call, times, .. }: &Incident, place: &Place) -> bool {
     // What a program asks of the driver or the runtime itself, it can do at another time.
-    let is_the_programs = place.location.as_ref().filter(|it| it.is_users()).is_some_and(|line| {
-        match (line.language, &place.through) {
-            (Language::Native, through) => through.iter().all(|name| name.starts_with("cuda")),
-            _ => process.stacks.frames(call.stack).next() == Some(line),
-        }
-    });
+    let is_the_programs =
+        place.location.as_ref().filter(|place| place.is_users()).is_some_and(|line| {
+            match (line.language, &place.through) {
+                (Language::Native, through) => through.iter().all(|name| name.starts_with("cuda")),
+                _ => process.stacks.frames(call.stack).next() == Some(line),
+            }
+        });
     let is_before_launches = process.first_launch_ns.is_some_and(|first| call.began_ns <= first);
     !is_the_programs
         && match call.call.role() {

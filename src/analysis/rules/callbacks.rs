@@ -40,22 +40,25 @@ pub fn draw(view: &ProcessView, graph: &mut Graph) {
 /// likely waiting for that thread, unless another is free to wake it.
 pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
     for view in &scene.processes {
-        let is_long =
-            |it: &&Thread| it.callback.as_ref().is_some_and(|it| scene.is_overdue(it.time));
+        let is_long = |thread: &&Thread| {
+            thread.callback.as_ref().is_some_and(|callback| scene.is_overdue(callback.time))
+        };
         let long = view.state.threads.iter().filter(is_long);
         let mut long: Vec<_> =
-            long.filter(|it| may_await_lock(view, it)).map(|it| it.tid).collect();
+            long.filter(|thread| may_await_lock(view, thread)).map(|thread| thread.tid).collect();
         long.sort_unstable();
-        let is_free =
-            |it: &Thread| it.call.is_none() && it.callback.is_none() && locks::is_free(view, it);
+        let is_free = |thread: &Thread| {
+            thread.call.is_none() && thread.callback.is_none() && locks::is_free(view, thread)
+        };
         if view.state.threads.iter().any(is_free) {
             continue;
         }
         for runner in long.into_iter().map(|tid| view.thread_node(tid)) {
             let mut waiters = view.calls.iter().map(|call| view.thread_node(call.tid));
             if graph.firm_edges(runner).next().is_none()
-                && let Some(waiter) = waiters
-                    .find(|&it| it != runner && graph.reach(it, Edge::is_firm).contains(runner))
+                && let Some(waiter) = waiters.find(|&waiter| {
+                    waiter != runner && graph.reach(waiter, Edge::is_firm).contains(runner)
+                })
             {
                 graph.add(runner, waiter, Rule::LongCallback, Certainty::Inferred);
             }
@@ -67,7 +70,8 @@ pub fn draw_long_callbacks(scene: &Scene, graph: &mut Graph) {
 /// waiting for the same thread.
 pub fn draw_unknown_streams(view: &ProcessView, graph: &mut Graph) {
     let is_unrecorded = view.state.access() == Some(Access::Stacks);
-    let runners = view.state.threads.iter().filter(|it| is_unrecorded && it.callback.is_some());
+    let runners =
+        view.state.threads.iter().filter(|thread| is_unrecorded && thread.callback.is_some());
     for runner in runners.map(|thread| view.thread_node(thread.tid)) {
         let awaited = graph.reach(runner, Edge::is_firm);
         for waiter in view.calls.iter().map(|call| view.thread_node(call.tid)) {

@@ -15,9 +15,11 @@ pub fn draw(view: &ProcessView, graph: &mut Graph) {
         return;
     }
     for (stream, op) in view.ops().filter(|(stream, op)| has_not_passed(stream, op)) {
-        for other in view.streams().filter(|it| it.id != stream.id && it.context == stream.context)
+        for other in
+            view.streams().filter(|other| other.id != stream.id && other.context == stream.context)
         {
-            let earlier = &other.ops[..other.ops.partition_point(|it| it.queued_ns < op.queued_ns)];
+            let earlier =
+                &other.ops[..other.ops.partition_point(|earlier| earlier.queued_ns < op.queued_ns)];
             let Some(index) = earlier.iter().rposition(uses_connection) else { continue };
             let (waiter, blocker) = (view.op_node(stream, op), &earlier[index]);
             if work.connections == 1
@@ -45,7 +47,7 @@ pub fn draw(view: &ProcessView, graph: &mut Graph) {
         let is_prompt = call.call.role().queues_work() || call.call.role() == Role::Query;
         let holder = view.calls[..index]
             .iter()
-            .find(|it| full_queue::may_be_full(it) && call.may_be_in(it.context));
+            .find(|earlier| full_queue::may_be_full(earlier) && call.may_be_in(earlier.context));
         if let Some(holder) = holder.filter(|_| is_prompt && !full_queue::may_be_full(call)) {
             let (waiter, holder) = (view.thread_node(call.tid), view.thread_node(holder.tid));
             graph.add(waiter, holder, Rule::Connection, Certainty::Inferred);

@@ -11,7 +11,9 @@ pub fn draw(view: &ProcessView, graph: &mut Graph) {
         _ => None,
     };
     // Where a lock's owner has been read, there is nothing to infer.
-    for (index, call) in view.calls.iter().enumerate().filter(|it| owner(it.1.tid).is_none()) {
+    for (index, call) in
+        view.calls.iter().enumerate().filter(|numbered| owner(numbered.1.tid).is_none())
+    {
         if let Some(holder) = view.calls[..index]
             .iter()
             .find(|earlier| holds_up(earlier, call) && owner(earlier.tid) != Some(call.tid))

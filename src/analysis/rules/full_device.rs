@@ -11,14 +11,14 @@ pub fn draw(view: &ProcessView, graph: &mut Graph) {
     let may_have_started =
         |(stream, op): &(&Stream, &Op)| op.kernel.is_some() && !stream.is_behind_mark(op);
     let is_large = |op: &Op| {
-        op.kernel.as_ref().is_some_and(|it| {
-            it.grid.iter().map(|&size| u64::from(size)).product::<u64>() >= MANY_BLOCKS
+        op.kernel.as_ref().is_some_and(|kernel| {
+            kernel.grid.iter().map(|&size| u64::from(size)).product::<u64>() >= MANY_BLOCKS
         })
     };
     let large: Vec<_> = view
         .ops()
         .filter(may_have_started)
-        .filter(|it| is_large(it.1) && it.0.is_known_busy())
+        .filter(|launch| is_large(launch.1) && launch.0.is_known_busy())
         .collect();
     for (stream, op) in view.ops().filter(may_have_started) {
         for (other, first) in &large {

@@ -118,7 +118,8 @@ fn may_be_handed_over(pid: u32, waiter: &Thread, lock: Lock) -> bool {
 /// Whether a thread runs the program's own code, and needs no other thread in order to go on.
 pub fn is_free(view: &ProcessView, thread: &Thread) -> bool {
     let place = view.state.stacks.location(thread.stack);
-    let sleeps = thread.blocker.is_some_and(|it| !matches!(it, Blocker::Gil | Blocker::Child(_)));
+    let sleeps =
+        thread.blocker.is_some_and(|blocker| !matches!(blocker, Blocker::Gil | Blocker::Child(_)));
     // The driver gives its own threads such names.
     let is_drivers = thread.name.as_ref().is_some_and(|name| name.starts_with("cuda"));
     let may_be_own =

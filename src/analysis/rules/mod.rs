@@ -47,7 +47,7 @@ pub fn draw(scene: &Scene) -> Graph {
     locks::draw(scene, &mut graph);
     nccl::draw(scene, &mut graph);
     // These come last, since they are only for waits that nothing else explains.
-    scene.processes.iter().for_each(|it| callbacks::draw_unknown_streams(it, &mut graph));
+    scene.processes.iter().for_each(|view| callbacks::draw_unknown_streams(view, &mut graph));
     callbacks::draw_long_callbacks(scene, &mut graph);
     graph
 }

@@ -18,7 +18,8 @@ pub fn links(
     let text = match scene.thread(start) {
         Some(_) => format!("{} {}", who(scene, start, None), doing(scene, start)),
         None => {
-            let site = scene.state(start).stacks.location(stall.and_then(|it| it.wait.span.stack));
+            let site =
+                scene.state(start).stacks.location(stall.and_then(|stall| stall.wait.span.stack));
             format!("the program is idle, and its callback queued{} has not run", at(site))
         }
     };
@@ -75,10 +76,12 @@ fn link(scene: &Scene, node: Node, text: String, edge: Option<Edge>) -> Link {
 /// A thread, with its process where the job has several and it is not that of `neighbour`.
 fn who(scene: &Scene, node: Node, neighbour: Option<Node>) -> String {
     let (root, state) = (roots::of_node(scene, node), scene.state(node));
-    let label =
-        thread_label(root.tid.unwrap_or(0), scene.thread(node).and_then(|it| it.name.as_deref()));
-    let is_plain =
-        scene.processes.len() == 1 || neighbour.is_some_and(|it| it.process == node.process);
+    let label = thread_label(
+        root.tid.unwrap_or(0),
+        scene.thread(node).and_then(|thread| thread.name.as_deref()),
+    );
+    let is_plain = scene.processes.len() == 1
+        || neighbour.is_some_and(|neighbour| neighbour.process == node.process);
     if is_plain { label } else { format!("{label} of {}", process_name(state.pid, state.rank)) }
 }
 
@@ -144,8 +147,9 @@ fn hop(
         Rule::DriverLock => format!("{waits} the driver's lock"),
         Rule::Callback => {
             let queued =
-                Some(place(from)).filter(|it| !it.is_empty()).map(|it| format!(", queued{it},"));
-            let site = scene.thread(to).and_then(|it| scene.state(to).stacks.location(it.stack));
+                Some(place(from)).filter(|at| !at.is_empty()).map(|at| format!(", queued{at},"));
+            let site =
+                scene.thread(to).and_then(|thread| scene.state(to).stacks.location(thread.stack));
             format!(
                 "which is running a host callback{} on {}{}",
                 queued.unwrap_or_default(),

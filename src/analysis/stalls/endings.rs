@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use super::{Context, locks, standstill};
+use crate::abi::Role;
 use crate::analysis::diagnosis::{Diagnosis, Interruption, Source, State};
 use crate::analysis::problem::Problem;
 use crate::evidence::{
@@ -55,8 +56,19 @@ fn judge_early(diagnosis: &mut Diagnosis, context: Context) {
     };
     // Starting the driver is slow on many hosts, and has a timeout of its own.
     let is_suspect = is_suspect(diagnosis, context) && diagnosis.cause != Some(Cause::StartUp);
-    match diagnosis.problem {
+    match &diagnosis.problem {
         Problem::Mismatch(_) => {}
+        // With no work to wait for, these may well be slow by themselves.
+        Problem::Blocked { call, .. }
+            if is_suspect
+                && (is_unclean || has_failed(context))
+                && matches!(
+                    call.call.role(),
+                    Role::Load | Role::Resolve | Role::Allocate | Role::Map
+                ) =>
+        {
+            diagnosis.lower_to(Severity::Warning)
+        }
         _ if is_suspect && has_failed(context) => diagnosis.raise_to_error(),
         _ if is_suspect && is_unclean => diagnosis.lower_to(Severity::Warning),
         _ => diagnosis.lower_to(Severity::Info),

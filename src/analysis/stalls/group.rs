@@ -98,15 +98,16 @@ impl<'a> Group<'a> {
         nodes.extend(self.waiters.iter().map(|waiter| waiter.node));
         // A few of the waiting ranks stand for the rest.
         let mut shown = HashSet::new();
-        nodes.retain(|it| {
-            shown.contains(&it.process)
-                || (shown.len() < MOST_PROCESSES && shown.insert(it.process))
+        nodes.retain(|node| {
+            shown.contains(&node.process)
+                || (shown.len() < MOST_PROCESSES && shown.insert(node.process))
         });
         let mut involved: Vec<_> = nodes.iter().map(|node| node.process).collect();
         involved.sort_unstable();
         involved.dedup();
         for view in involved.into_iter().map(|index| &scene.processes[index]) {
-            let others = view.state.threads.iter().filter(|it| it.uses_cuda || it.holds_gil);
+            let others =
+                view.state.threads.iter().filter(|thread| thread.uses_cuda || thread.holds_gil);
             let mut others: Vec<_> = others.map(|thread| view.thread_node(thread.tid)).collect();
             others.sort_unstable();
             nodes.extend(others);

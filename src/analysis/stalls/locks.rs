@@ -34,7 +34,9 @@ pub fn deadlocks(
     }
     let is_known = |trace: &Trace| {
         let node = trace.path[0].0;
-        scene.thread(node).is_some_and(|it| known.contains(&(scene.state(node).pid, it.tid)))
+        scene
+            .thread(node)
+            .is_some_and(|thread| known.contains(&(scene.state(node).pid, thread.tid)))
     };
     let groups = groups.into_values().filter(|traces| !traces.iter().any(is_known));
     groups
@@ -61,7 +63,8 @@ fn is_proven(scene: &Scene, trace: &Trace) -> bool {
 fn diagnose(scene: &Scene, traces: &[Trace], wait: Waiting) -> Option<Diagnosis> {
     // The chain starts from a main thread if one waits, since that is the wait which people notice.
     let is_main = |node: Node| node.part == Part::Thread(scene.state(node).pid);
-    let is_own = |node| roots::of_node(scene, node).location.is_some_and(|it| it.is_telling());
+    let is_own =
+        |node| roots::of_node(scene, node).location.is_some_and(|place| place.is_telling());
     let lead = traces.iter().min_by_key(|trace| {
         let start = trace.path[0].0;
         (!is_own(start), !is_main(start), trace.path.len(), start)

@@ -50,18 +50,21 @@ pub fn deadlock(scene: &Scene, path: &[Step]) -> Diagnosis {
     let members: Vec<_> = path[entry..path.len() - 1]
         .iter()
         .filter(is_member)
-        .map(|it| roots::of_node(scene, it.0))
+        .map(|step| roots::of_node(scene, step.0))
         .collect();
     let waiter = nearest_call(scene, cycle);
     let callback = cycle.iter().find_map(|step| scene.thread(step.0)?.callback.as_ref());
     // It is the holder of the GIL that should have let go of it.
     let holder = cycle.iter().find_map(|&(node, _)| {
-        scene.state(node).stacks.location(scene.thread(node).filter(|it| it.holds_gil)?.stack)
+        scene
+            .state(node)
+            .stacks
+            .location(scene.thread(node).filter(|thread| thread.holds_gil)?.stack)
     });
     let site = waiter
-        .and_then(|it| it.1)
+        .and_then(|call| call.1)
         .or(holder)
-        .or(members.iter().find_map(|it| it.location.as_ref()))
+        .or(members.iter().find_map(|member| member.location.as_ref()))
         .cloned();
 
     let through_gil = has_rule(Rule::Gil);

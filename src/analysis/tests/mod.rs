@@ -1,6 +1,7 @@
 //! The analysis on small evidence that is built by hand.
 
 mod dumps;
+mod endings;
 mod properties;
 mod replay;
 mod rules;
@@ -128,8 +129,8 @@ impl Builder {
     /// A callback that is queued on a stream, and has been running on a thread for this long.
     pub fn callback(&mut self, tid: u32, stream: u32, time: Duration) -> OpId {
         let op = self.queue(stream, Call::LaunchHostFunc, |_| {});
-        let span = self.stall(WaitKind::Callback, tid, Call::LaunchHostFunc, |it| {
-            (it.op, it.time) = (Some(op), time)
+        let span = self.stall(WaitKind::Callback, tid, Call::LaunchHostFunc, |span| {
+            (span.op, span.time) = (Some(op), time)
         });
         self.thread(tid).callback = Some(span);
         op
@@ -154,9 +155,11 @@ pub fn blamed(finding: &Finding) -> String {
     let root = finding.root.as_ref().unwrap();
     match root.exact {
         true => root.name.clone().unwrap_or_default(),
-        false => {
-            root.candidates.iter().map(|it| it.name.clone().unwrap_or_default() + "?").collect()
-        }
+        false => root
+            .candidates
+            .iter()
+            .map(|candidate| candidate.name.clone().unwrap_or_default() + "?")
+            .collect(),
     }
 }
 

@@ -14,7 +14,7 @@ const NODES: u32 = 8;
 /// Whether a walk from `node` can go on for ever.
 fn reaches_cycle(edges: &[(u32, u32)], node: u32) -> bool {
     let step = |from: Vec<u32>, _| {
-        (0..NODES).filter(|&to| from.iter().any(|&it| edges.contains(&(it, to)))).collect()
+        (0..NODES).filter(|&to| from.iter().any(|&start| edges.contains(&(start, to)))).collect()
     };
     !(0..=NODES).fold(vec![node], step).is_empty()
 }
@@ -63,7 +63,7 @@ proptest! {
             prop_assert_eq!(is_cycle, reaches_cycle(&firm, start));
             let (last, before) = trace.path.split_last().unwrap();
             prop_assert_eq!(is_cycle, before.iter().any(|step| step.0 == last.0));
-            prop_assert!(trace.path.windows(2).all(|it| graph.edges(it[0].0).any(|edge| edge.0 == it[1].0)));
+            prop_assert!(trace.path.windows(2).all(|pair| graph.edges(pair[0].0).any(|edge| edge.0 == pair[1].0)));
         }
     }
 

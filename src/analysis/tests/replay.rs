@@ -15,7 +15,7 @@ macro_rules! replay {
 #[track_caller]
 fn only(mut findings: Vec<Finding>, severity: Severity, kind: Kind) -> Finding {
     findings.retain(|finding| finding.severity <= severity);
-    let found = Vec::from_iter(findings.iter().map(|it| (it.severity, it.kind)));
+    let found = Vec::from_iter(findings.iter().map(|finding| (finding.severity, finding.kind)));
     assert_eq!(found, [(severity, kind)], "{findings:#?}");
     findings.remove(0)
 }
@@ -127,7 +127,10 @@ fn with_no_marks_every_launch_since_the_last_wait_is_a_candidate() {
     let finding = hang(replay!("launches_unmarked"));
     let root = root(&finding);
     assert_eq!((root.what, root.exact), (What::Kernel, false));
-    assert_eq!(places(&root.candidates), [24, 25, 26, 27].map(|it| format!("launches.cu:{it}")));
+    assert_eq!(
+        places(&root.candidates),
+        [24, 25, 26, 27].map(|line| format!("launches.cu:{line}"))
+    );
 }
 
 #[test]

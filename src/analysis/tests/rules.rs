@@ -101,8 +101,8 @@ fn only_a_first_launch_is_said_to_load_its_kernel() {
         job.launch(1, "spin");
         job.stream(1).is_busy = true;
         let own = job.launch(2, "new");
-        job.call_with(1, Call::LaunchKernel, |it| {
-            (it.op, it.is_first_launch) = (Some(own), is_first_launch)
+        job.call_with(1, Call::LaunchKernel, |span| {
+            (span.op, span.is_first_launch) = (Some(own), is_first_launch)
         });
         let finding = job.finding();
         assert_eq!(blamed(&finding) == "spin", is_first_launch);
@@ -115,10 +115,10 @@ fn a_full_queue_on_the_one_connection_holds_up_a_copy() {
     let mut job = Builder::new(1);
     job.launch(1, "spin");
     let own = [0, 1].map(|_| job.launch_behind_mark(1, "tidy"))[1];
-    job.call_with(1, Call::LaunchKernel, |it| (it.op, it.backlog) = (Some(own), 1000));
+    job.call_with(1, Call::LaunchKernel, |span| (span.op, span.backlog) = (Some(own), 1000));
     let copy = job.queue(2, Call::MemcpyHtoDAsync, |_| {});
-    job.call_with(2, Call::MemcpyHtoDAsync, |it| {
-        (it.op, it.host_memory) = (Some(copy), Some(HostMemory::Pinned))
+    job.call_with(2, Call::MemcpyHtoDAsync, |span| {
+        (span.op, span.host_memory) = (Some(copy), Some(HostMemory::Pinned))
     });
     let apart = findings(vec![job.0.clone()]);
     assert!(apart.len() == 2 && !format!("{apart:?}").contains("Pin "));
@@ -185,7 +185,7 @@ fn a_young_callback_is_in_a_deadlock_only_if_the_gil_proves_it() {
     let root = finding.root.unwrap();
     assert_eq!((finding.kind, root.exact), (Kind::Deadlock, true));
     assert_eq!(
-        Vec::from_iter(root.members.iter().map(|it| it.what)),
+        Vec::from_iter(root.members.iter().map(|member| member.what)),
         [What::Call, What::Callback, What::Lock]
     );
 }

@@ -15,7 +15,8 @@ pub fn infer(state: &mut ProcessState, began_ns: u64) {
         let frames: Vec<_> = state.stacks.frames(thread.stack).collect();
         let span = |call| CallSpan::new(call, thread.tid, began_ns, Duration::ZERO);
         thread.call = call_of(&frames).map(|call| CallSpan { stack: thread.stack, ..span(call) });
-        thread.is_polling = thread.call.as_ref().is_some_and(|it| it.call.role() == Role::Query);
+        thread.is_polling =
+            thread.call.as_ref().is_some_and(|span| span.call.role() == Role::Query);
         thread.callback = is_callback(&frames).then(|| span(Call::LaunchHostFunc));
         thread.uses_cuda = thread.call.is_some() || thread.callback.is_some();
     }
@@ -36,9 +37,9 @@ fn is_system(frame: &Frame) -> bool {
 /// The driver's inner frames have no names. With some drivers the outermost has none either, and
 /// then the runtime's does.
 fn call_of(frames: &[&Frame]) -> Option<Call> {
-    let inside = frames.iter().take_while(|it| is_system(it) || is_drivers(it)).count();
-    let own = frames[..inside].iter().rev().filter(|it| is_drivers(it));
-    let callers = frames[inside..].iter().take_while(|it| !it.is_telling());
+    let inside = frames.iter().take_while(|frame| is_system(frame) || is_drivers(frame)).count();
+    let own = frames[..inside].iter().rev().filter(|frame| is_drivers(frame));
+    let callers = frames[inside..].iter().take_while(|frame| !frame.is_telling());
     let callers = callers.filter(|_| own.clone().next().is_some());
     own.clone().chain(callers).find_map(|frame| named(frame.function.as_deref()?))
 }

@@ -133,6 +133,7 @@ fn kernels(text: &str) -> Option<Vec<ActiveKernel>> {
 
 /// From `(8,1,1)`.
 fn sizes(word: &str) -> Option<[u32; 3]> {
-    let numbers = word.strip_prefix('(')?.strip_suffix(')')?.split(',').map(|it| it.parse().ok());
+    let numbers =
+        word.strip_prefix('(')?.strip_suffix(')')?.split(',').map(|number| number.parse().ok());
     numbers.collect::<Option<Vec<_>>>()?.try_into().ok()
 }

@@ -122,8 +122,8 @@ impl Sampler {
             let guests = self
                 .targets
                 .iter_mut()
-                .filter(|it| !it.is_silent)
-                .filter_map(|it| it.guest.as_mut());
+                .filter(|target| !target.is_silent)
+                .filter_map(|target| target.guest.as_mut());
             draft.poll() + guests.map(|guest| usize::from(guest.tick(helpers))).sum::<usize>()
         });
         let mut targets = self.targets.iter_mut();
@@ -172,7 +172,7 @@ impl Sampler {
             .processes
             .iter_mut()
             .filter(is_unrecorded)
-            .for_each(|it| calls::infer(it, self.began_ns));
+            .for_each(|state| calls::infer(state, self.began_ns));
         motion::follow(&self.last, &mut sample);
         self.samples += 1;
         if self.samples == 1 {
@@ -204,7 +204,8 @@ impl Sampler {
     /// Asks cuda-gdb for the kernels of the processes that wait, or of all if none does.
     pub fn ask_debugger(&mut self, deadline: Duration) {
         let any_waits = self.last.stalls().next().is_some();
-        let uses_cuda = |pid| self.targets.iter().any(|it| it.pid == pid && it.uses_cuda);
+        let uses_cuda =
+            |pid| self.targets.iter().any(|target| target.pid == pid && target.uses_cuda);
         let wanted = self.last.processes.iter_mut().filter(|state| {
             let is_readable = matches!(state.access(), Some(Access::Stacks | Access::Record));
             is_readable
@@ -214,7 +215,7 @@ impl Sampler {
         });
         let asked: Vec<_> = wanted
             .take(debugger::MOST_AT_ONCE)
-            .map(|it| (debugger::start(it.pid, deadline), it))
+            .map(|state| (debugger::start(state.pid, deadline), state))
             .collect();
         for (session, state) in asked {
             state.attached.get_or_insert_default().debugger =
@@ -245,7 +246,9 @@ fn refusal(pid: u32) -> Refusal {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok();
     match scope.and_then(|text| text.trim().parse().ok()) {
         Some(3) => Refusal::Yama(3),
-        _ if own != 0 && fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() != own) => {
+        _ if own != 0
+            && fs::metadata(format!("/proc/{pid}")).is_ok_and(|metadata| metadata.uid() != own) =>
+        {
             Refusal::OtherUser
         }
         Some(scope @ 1..) if own != 0 => Refusal::Yama(scope),

@@ -49,7 +49,7 @@ pub fn find(pids: &[u32], settings: Settings, helpers: &Helpers) -> anyhow::Resu
     let is_next = |chosen: &BTreeSet<u32>, (pid, stat): &(&u32, &Stat)| {
         chosen.contains(&stat.parent) && !chosen.contains(pid)
     };
-    while let Some((&pid, _)) = all.iter().find(|it| is_next(&chosen, it)) {
+    while let Some((&pid, _)) = all.iter().find(|process| is_next(&chosen, process)) {
         chosen.insert(pid);
     }
 
@@ -83,12 +83,14 @@ pub fn find(pids: &[u32], settings: Settings, helpers: &Helpers) -> anyhow::Resu
 fn cuda_processes(all: &BTreeMap<u32, Stat>, helpers: &Helpers) -> BTreeSet<u32> {
     let user = rustix::process::geteuid().as_raw();
     let is_own = |pid: &u32| {
-        user == 0 || fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == user)
+        user == 0
+            || fs::metadata(format!("/proc/{pid}")).is_ok_and(|metadata| metadata.uid() == user)
     };
     let answers = ask_all(all.keys().copied().filter(is_own), || Question::Survey, helpers);
     let has_drivers_thread = |pid| {
         let mut threads = procfs::threads(pid).into_iter().filter(|&tid| tid != pid);
-        threads.any(|tid| Stat::of_thread(pid, tid).is_some_and(|it| it.name.starts_with("cuda")))
+        threads
+            .any(|tid| Stat::of_thread(pid, tid).is_some_and(|stat| stat.name.starts_with("cuda")))
     };
     let uses_cuda = |(pid, answer): &(u32, Option<Answer>)| match answer {
         Some(Answer::Survey(survey)) if survey.is_readable => survey.has_driver,
@@ -105,7 +107,7 @@ fn ask_all(
 ) -> BTreeMap<u32, Option<Answer>> {
     let mut asked: Vec<_> =
         pids.into_iter().map(|pid| (pid, helpers.ask(pid, question()))).collect();
-    let mut answers: BTreeMap<_, _> = asked.iter().map(|it| (it.0, None)).collect();
+    let mut answers: BTreeMap<_, _> = asked.iter().map(|request| (request.0, None)).collect();
     await_answers(helpers, PATIENCE, || {
         asked.retain(|(pid, pending)| {
             let Poll::Ready(answer) = pending.poll() else { return true };
@@ -127,16 +129,19 @@ fn is_own_tool(pid: u32, survey: &Survey) -> bool {
     let is_named =
         matches!(program, Some("gpu-streamdiag" | "gpu-streamdiag-inspect" | "signal-witness"));
     !survey.has_driver
-        && (is_named || name(&pid.to_string()).is_some_and(|it| Some(it) == name("self")))
+        && (is_named || name(&pid.to_string()).is_some_and(|program| Some(program) == name("self")))
 }
 
 /// A rank's launcher and its workers have its variable too, or that of an outer launcher.
 fn drop_inherited_ranks(targets: &mut [Target]) {
     let ranked = targets.iter().filter(|target| target.rank.is_some());
-    let users: BTreeSet<_> = ranked.clone().filter(|it| it.uses_cuda).map(|it| it.rank).collect();
+    let users: BTreeSet<_> =
+        ranked.clone().filter(|target| target.uses_cuda).map(|target| target.rank).collect();
     let ranks: BTreeMap<_, _> = ranked.clone().map(|target| (target.pid, target.rank)).collect();
-    let launchers: BTreeSet<_> =
-        ranked.filter(|it| ranks.get(&it.parent) != Some(&it.rank)).map(|it| it.parent).collect();
+    let launchers: BTreeSet<_> = ranked
+        .filter(|target| ranks.get(&target.parent) != Some(&target.rank))
+        .map(|target| target.parent)
+        .collect();
     for target in targets.iter_mut().filter(|target| !target.uses_cuda) {
         let is_worker = ranks.get(&target.parent) == Some(&target.rank);
         if users.contains(&target.rank) || launchers.contains(&target.pid) || is_worker {

@@ -96,7 +96,8 @@ impl Record {
 
     /// The area of a process that runs, which is left to its own supervisor to free.
     pub fn area_of(self: &Rc<Self>, pid: u32) -> Option<Area> {
-        let index = self.header().owners.iter().rposition(|it| it.load(Relaxed) & !READY == pid)?;
+        let index =
+            self.header().owners.iter().rposition(|owner| owner.load(Relaxed) & !READY == pid)?;
         Some(Area { record: self.clone(), index, room: self.map(index).ok()?, is_in_use: true })
     }
 
@@ -131,8 +132,10 @@ impl Record {
 
     /// The program can write to the header, so the layout is worked out again here.
     fn place_of(&self, area: usize) -> (&File, u64) {
-        let per_file =
-            self.files[0].metadata().map_or(1, |it| it.len() as usize / AREA_BYTES).max(1);
+        let per_file = self.files[0]
+            .metadata()
+            .map_or(1, |metadata| metadata.len() as usize / AREA_BYTES)
+            .max(1);
         (&self.files[area / per_file % self.files.len()], (area % per_file * AREA_BYTES) as u64)
     }
 

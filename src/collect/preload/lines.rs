@@ -142,7 +142,7 @@ impl LineCollector {
             self.python.entry(key).or_insert_with(|| sites::python_frame(area, frame));
         }
         let python = sites::python_frames(area, list)
-            .filter_map(|it| self.python.get(&(it.file, it.name, it.position)));
+            .filter_map(|frame| self.python.get(&(frame.file, frame.name, frame.position)));
         let native = self.native.frames(Some(site.native.load(Relaxed)));
         let frames: Vec<_> =
             native.take_while(|frame| sites::is_shown(frame, list != 0)).chain(python).collect();
@@ -155,7 +155,9 @@ impl LineCollector {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let operation = match inner.iter().any(|frame| frame.language == Language::Python) {
             true => hasher.hash_one((outer, &place.through)),
-            false => hasher.hash_one((list, Vec::from_iter(outer.iter().map(|it| it.address)))),
+            false => {
+                hasher.hash_one((list, Vec::from_iter(outer.iter().map(|frame| frame.address))))
+            }
         };
 
         let place = self.places.get(&place).cloned().unwrap_or_else(|| Arc::new(place));

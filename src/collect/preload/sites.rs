@@ -70,8 +70,10 @@ impl SiteResolver {
             for (module, address) in sites.iter().flat_map(|site| &site.native) {
                 modules.entry(module).or_default().insert(*address);
             }
-            let addresses: Vec<_> =
-                modules.into_iter().map(|it| (it.0.clone(), Vec::from_iter(it.1))).collect();
+            let addresses: Vec<_> = modules
+                .into_iter()
+                .map(|module| (module.0.clone(), Vec::from_iter(module.1)))
+                .collect();
             let answer = helpers.ask(pid, Question::Symbols(addresses.clone()));
             self.asked.push(Batch { sites, addresses, answer });
         }
@@ -96,11 +98,12 @@ impl Batch {
         for ((module, addresses), named) in self.addresses.iter().zip(named) {
             frames.extend(addresses.iter().map(|&address| (module, address)).zip(named));
         }
-        let at =
-            |module: &ModuleFile, address| frames.get(&(module, address)).map(|it| it.to_vec());
-        self.sites
-            .iter()
-            .for_each(|site| site.store(stacks, |it, address| at(it, address).unwrap_or_default()));
+        let at = |module: &ModuleFile, address| {
+            frames.get(&(module, address)).map(|frames| frames.to_vec())
+        };
+        self.sites.iter().for_each(|site| {
+            site.store(stacks, |module, address| at(module, address).unwrap_or_default())
+        });
     }
 }
 

@@ -142,10 +142,14 @@ pub fn work(
     let passed = passed_records(all);
     let read = |slot| Log::read_after(all, slot, passed.get(&slot).copied().unwrap_or(0));
     let logs: Vec<_> = all.active().filter_map(read).collect();
-    let waits =
-        logs.iter().flat_map(|log| &log.ops).filter(|it| is_call(&it.1, Call::StreamWaitEvent));
-    let awaited: HashSet<_> =
-        waits.filter_map(|it| op_id(OpRef(it.1.extra))).chain(awaited.iter().copied()).collect();
+    let waits = logs
+        .iter()
+        .flat_map(|log| &log.ops)
+        .filter(|entry| is_call(&entry.1, Call::StreamWaitEvent));
+    let awaited: HashSet<_> = waits
+        .filter_map(|entry| op_id(OpRef(entry.1.extra)))
+        .chain(awaited.iter().copied())
+        .collect();
     let stream = |log: &Log| {
         let (id, window) = (log.slot as u32, window(all, log.slot, marks));
         Stream {
@@ -156,8 +160,11 @@ pub fn work(
             ..log.evidence(area, &awaited)
         }
     };
-    let streams: Vec<_> =
-        logs.iter().map(stream).filter(|it| !it.ops.is_empty() || it.has_forgotten).collect();
+    let streams: Vec<_> = logs
+        .iter()
+        .map(stream)
+        .filter(|stream| !stream.ops.is_empty() || stream.has_forgotten)
+        .collect();
     let launched =
         streams.iter().flat_map(|stream| &stream.ops).filter(|op| op.call == Call::GraphLaunch);
     let launched: BTreeSet<_> = launched.map(|op| op.object).collect();
@@ -223,27 +230,32 @@ impl Log {
     /// The first mark that the GPU has not passed, and that nothing after it can have overtaken.
     fn unreached_mark(&self) -> Option<u64> {
         let is_overtaken = |index: usize| {
-            self.ops.get(index + 1).is_some_and(|it| it.1.flags.has(Flags::OVERLAPPED))
+            self.ops.get(index + 1).is_some_and(|next| next.1.flags.has(Flags::OVERLAPPED))
         };
-        let mut marks = self.ops.iter().enumerate().filter(|(_, it)| it.1.flags.has(Flags::MARKED));
-        marks.find(|&(index, it)| it.0 > self.reached && !is_overtaken(index)).map(|(_, it)| it.0)
+        let mut marks =
+            self.ops.iter().enumerate().filter(|(_, entry)| entry.1.flags.has(Flags::MARKED));
+        marks
+            .find(|&(index, entry)| entry.0 > self.reached && !is_overtaken(index))
+            .map(|(_, entry)| entry.0)
     }
 
     fn evidence(&self, area: &Area, awaited: &HashSet<OpId>) -> Stream {
         let (stream, id) = (&area.streams.slots[self.slot], self.slot as u32);
         let unreached_mark = self.unreached_mark();
-        let ops: Vec<_> = self.ops.iter().filter(|it| !it.1.flags.has(Flags::FAILED)).collect();
+        let ops: Vec<_> =
+            self.ops.iter().filter(|entry| !entry.1.flags.has(Flags::FAILED)).collect();
         let window =
-            &ops[..ops.partition_point(|it| unreached_mark.is_none_or(|mark| it.0 < mark))];
+            &ops[..ops.partition_point(|entry| unreached_mark.is_none_or(|mark| entry.0 < mark))];
 
         // The first operation behind the mark stands for all those that have not started.
         let mut kept: HashSet<u64> =
-            ops.get(window.len()).into_iter().chain(ops.last()).map(|it| it.0).collect();
+            ops.get(window.len()).into_iter().chain(ops.last()).map(|entry| entry.0).collect();
         let place = |op: &record::Op| (op.call, op.site, op.name, op.object);
-        let firsts: HashMap<_, _> = window.iter().rev().map(|it| (place(&it.1), it.0)).collect();
-        let lasts: HashMap<_, _> = window.iter().map(|it| (place(&it.1), it.0)).collect();
+        let firsts: HashMap<_, _> =
+            window.iter().rev().map(|entry| (place(&entry.1), entry.0)).collect();
+        let lasts: HashMap<_, _> = window.iter().map(|entry| (place(&entry.1), entry.0)).collect();
         kept.extend(firsts.into_values().chain(lasts.into_values()));
-        kept.extend(window.iter().filter(|_| window.len() <= LONGEST_WINDOW).map(|it| it.0));
+        kept.extend(window.iter().filter(|_| window.len() <= LONGEST_WINDOW).map(|entry| entry.0));
         let is_wanted = |(position, op): &&(u64, record::Op)| {
             kept.contains(position)
                 || awaited.contains(&OpId { stream: id, position: *position })
@@ -276,7 +288,7 @@ impl Log {
                 .iter()
                 .copied()
                 .filter(is_wanted)
-                .filter_map(|it| op(area, it.0, &it.1))
+                .filter_map(|entry| op(area, entry.0, &entry.1))
                 .collect(),
         }
     }

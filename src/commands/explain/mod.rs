@@ -84,7 +84,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     }
     add_unsupported(&mut findings, unsupported);
     findings.extend(gaps.into_iter().chain(compare::unused(&notes.unreadable, &notes.skipped)));
-    if job.processes.len().max(job.snapshots.iter().map(|it| it.processes.len()).sum())
+    if job.processes.len().max(job.snapshots.iter().map(|snapshot| snapshot.processes.len()).sum())
         > MOST_SAVED_PROCESSES
     {
         job = Job { dumps: job.dumps, ..Job::default() };

@@ -42,7 +42,8 @@ impl Reports {
         thread::scope(|scope| {
             let shares = files.chunks(files.len().div_ceil(readers).max(1));
             let readers: Vec<_> = shares.map(|share| scope.spawn(move || read(share))).collect();
-            let results = readers.into_iter().map(|it| it.join().expect("a reader does not panic"));
+            let results =
+                readers.into_iter().map(|reader| reader.join().expect("a reader does not panic"));
             results.fold(Self::default(), Self::join)
         })
     }
@@ -138,12 +139,12 @@ fn abridge(job: &mut Job) {
     for state in job.snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.processes) {
         state.stacks.abridge();
         let is_own = |stack| state.stacks.frames(stack).any(|frame| frame.is_users());
-        state.threads.retain(|it| {
-            it.call.is_some()
-                || it.callback.is_some()
-                || it.holds_gil
-                || is_own(it.stack)
-                || it.tid == state.pid
+        state.threads.retain(|thread| {
+            thread.call.is_some()
+                || thread.callback.is_some()
+                || thread.holds_gil
+                || is_own(thread.stack)
+                || thread.tid == state.pid
         });
         state.threads.shrink_to_fit();
     }

@@ -116,7 +116,7 @@ impl<'a> Gate<'a> {
         };
         destination.write(&new.render())?;
         let [old, new] =
-            [old, new].map(|it| BTreeSet::from_iter(it.entries.iter().map(Entry::key)));
+            [old, new].map(|baseline| BTreeSet::from_iter(baseline.entries.iter().map(Entry::key)));
         let (added, removed) = (new.difference(&old).count(), old.difference(&new).count());
         Ok(Some(format!(
             "Baseline saved: {added} added, {removed} removed, {} in all\n",

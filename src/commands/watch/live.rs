@@ -48,8 +48,10 @@ impl LiveReporter {
     /// Call it whenever the stalls have changed.
     pub fn update<'a>(&mut self, snapshots: impl Iterator<Item = &'a Snapshot>) {
         let snapshots: Vec<_> = snapshots.collect();
-        let running =
-            snapshots.iter().flat_map(|it| &it.processes).filter(|it| it.ending == Ending::Running);
+        let running = snapshots
+            .iter()
+            .flat_map(|snapshot| &snapshot.processes)
+            .filter(|state| state.ending == Ending::Running);
         let running: HashSet<_> = running.map(|state| state.id()).collect();
         let news =
             stalls::overdue(snapshots, Context { limits: self.limits, run: None, dumps: &[] });

@@ -110,7 +110,10 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
         marks: args.marks(),
         keeps_timeline: args.trace.is_some(),
         keeps_last_work: args.gpu_dump,
-        warm_ns: args.gate.warmup.map_or(0, |it| clock::now_ns().saturating_add(clock::nanos(it))),
+        warm_ns: args
+            .gate
+            .warmup
+            .map_or(0, |warmup| clock::now_ns().saturating_add(clock::nanos(warmup))),
     };
     let dumps = args.gpu_dump.then(|| Dumps::arm(&mut command, outputs.folder())).transpose()?;
     let collector = Collector::new(&mut command, settings)?;
@@ -159,7 +162,7 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
             .iter()
             .flatten()
             .filter(|_| !global.quiet && !args.output.brief)
-            .for_each(|it| print(it));
+            .for_each(|text| print(text));
         let has_error = report.findings.iter().any(|finding| finding.severity == Severity::Error);
         saved.as_ref().err().into_iter().for_each(complain);
         Ok(match ending.status.filter(|_| !ending.killed_on_hang) {
@@ -209,15 +212,15 @@ impl Session<'_> {
         }
         self.collector
             .finish(&id, program.status.map_or(evidence::Ending::Killed(None), Into::into));
-        ending
-            .dumps
-            .extend(self.dumps.take().into_iter().flat_map(|it| it.finish(&self.collector.job())));
+        ending.dumps.extend(
+            self.dumps.take().into_iter().flat_map(|dumps| dumps.finish(&self.collector.job())),
+        );
         Ending { status: program.status, ..ending }
     }
 
     /// Waits for the next tick and looks at the job. Says whether a stall has begun, changed or ended.
     fn tick(&mut self, program: &mut Program, relay: &mut Relay) -> bool {
-        let signalled = relay.attend(program.pid, self.collector.pace());
+        let signalled = relay.pass_on_signals(program.pid, self.collector.pace());
         program.reap();
         if signalled.dump {
             self.collector.request_dump();
@@ -311,7 +314,7 @@ impl Session<'_> {
             hang_timeout_s: limits.hang.as_secs_f64(),
             init_timeout_s: limits.init.as_secs_f64(),
             idle_timeout_s: args.idle_timeout.map(|timeout| timeout.as_secs_f64()),
-            warmup_s: args.gate.warmup.map(|it| it.as_secs_f64()),
+            warmup_s: args.gate.warmup.map(|warmup| warmup.as_secs_f64()),
             kill_on_hang: args.kill_on_hang,
             error_exitcode: args.error_exitcode,
             dump_signal: args.dump_signal,
@@ -341,7 +344,7 @@ impl Session<'_> {
                 page.block(&view::Block::Heading(view::title(report)));
             }
             errors
-                .filter(|it| !self.live.has_shown(it))
+                .filter(|finding| !self.live.has_shown(finding))
                 .for_each(|finding| page.finding(finding, None));
             page.finish()
         } else {

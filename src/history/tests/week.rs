@@ -76,7 +76,7 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
     log.state.threads =
         (1..=16).map(|tid| Thread { tid, stack: Some(1 + tid % 6), ..Thread::default() }).collect();
     // That is 300 different frames. A snapshot of a rank of PyTorch has about 90.
-(1..=6).for_each(|site| add_stack(&mut log.state.stacks, site));
+    (1..=6).for_each(|site| add_stack(&mut log.state.stacks, site));
 
     let (mut round, mut rounds) = (0, 0..);
     while log.now_ns < clock::nanos(WEEK) {
@@ -139,7 +139,7 @@ fn a_week_stays_under_64_mib_in_memory_and_2_mib_in_the_report() {
             .any(|snapshot| !snapshot.is_early && snapshot.stalls().next().is_some())
     );
     job.shorten();
-    
+
     let (memory, report) = (HEAP.get().1, serde_json::to_vec_pretty(&job).unwrap().len());
     eprintln!("{memory} bytes in memory, {report} in the report");
     assert!(memory < 64 << 20 && report < 2 << 20);

@@ -55,8 +55,9 @@ impl<'a> Code<'a> {
         let names = sections.section(symbols.string_section())?.data(LE, bytes)?;
         // A function that has not been loaded has no address.
         let loaded = || {
-            let functions = symbols.iter().filter(|it| it.st_type() == object::elf::STT_FUNC);
-            functions.filter(|it| it.st_value(LE) != 0 && it.st_size(LE) != 0)
+            let functions =
+                symbols.iter().filter(|symbol| symbol.st_type() == object::elf::STT_FUNC);
+            functions.filter(|symbol| symbol.st_value(LE) != 0 && symbol.st_size(LE) != 0)
         };
         let kernels = loaded().filter(|symbol| symbol.st_other().0 & IS_KERNEL != 0);
         let kernels: HashMap<_, _> =
@@ -74,7 +75,7 @@ impl<'a> Code<'a> {
 
     fn function_at(&self, address: u64) -> Option<&Function> {
         let below = self.functions.partition_point(|function| function.start <= address);
-        self.functions[..below].last().filter(|it| address - it.start < it.size)
+        self.functions[..below].last().filter(|function| address - function.start < function.size)
     }
 
     /// The entry of the kernel that an address is in. A function that kernels share is in none.
@@ -94,7 +95,10 @@ impl<'a> Code<'a> {
         let Some(function) = self.function_at(address) else { return Vec::new() };
         let cubin = &self.cubins[function.cubin];
         let section = |name: &[u8]| {
-            cubin.sections.section_by_name(LE, name).and_then(|it| it.1.data(LE, cubin.bytes).ok())
+            cubin
+                .sections
+                .section_by_name(LE, name)
+                .and_then(|section| section.1.data(LE, cubin.bytes).ok())
         };
         let lines =
             cubin.lines.get_or_init(|| Lines::parse(section(b".debug_line").unwrap_or(&[])));

@@ -69,7 +69,8 @@ type Launches<'a> = BTreeMap<Key, Launch<'a>>;
 
 /// The kernels that faulted and as many others as there is room for, and how many were left out.
 pub fn kernels(tables: &Tables, device: Row, index: u32, room: usize) -> (Vec<DumpedKernel>, u64) {
-    let modules = tables.rows(Table::Context, device).flat_map(|it| tables.rows(Table::Module, it));
+    let modules =
+        tables.rows(Table::Context, device).flat_map(|context| tables.rows(Table::Module, context));
     let code = Code::of(modules.filter_map(|module| tables.cubin(module)));
     let mut launches = Launches::new();
     for grid in tables.rows(Table::Grid, device) {

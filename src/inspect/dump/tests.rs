@@ -39,7 +39,7 @@ proptest! {
         let mut bytes = whole();
         for (place, byte, length) in changes {
             let start = place.index(bytes.len());
-            bytes.iter_mut().skip(start).take(length).for_each(|it| *it = byte);
+            bytes.iter_mut().skip(start).take(length).for_each(|old| *old = byte);
         }
         if let Ok(dump) = read(&bytes) {
             prop_assert!(serde_json::to_vec(&dump).unwrap().len() < 64 * bytes.len());

@@ -57,7 +57,8 @@ impl Index {
         let load =
             |id: gimli::SectionId| Ok::<_, ()>(relocated(&elf, id.name()).unwrap_or_default());
         let sections = gimli::DwarfSections::load(load).ok()?;
-        let dwarf = sections.borrow(|it| gimli::EndianSlice::new(it, gimli::LittleEndian));
+        let dwarf =
+            sections.borrow(|section| gimli::EndianSlice::new(section, gimli::LittleEndian));
         let lines = Context::from_dwarf(dwarf).ok()?;
         Some(symbols::inlined(lines.find_frames(address).skip_all_loads().ok()?))
     }

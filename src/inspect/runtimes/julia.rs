@@ -64,8 +64,8 @@ impl Runtime for Julia {
 }
 
 fn as_julia(frame: Frame) -> Frame {
-    let function = frame.function.as_deref().map(|it| method_name(it).unwrap_or(it.into()));
-    let file = frame.file.as_deref().map(|it| it.trim_start_matches("./").to_owned());
+    let function = frame.function.as_deref().map(|name| method_name(name).unwrap_or(name.into()));
+    let file = frame.file.as_deref().map(|file| file.trim_start_matches("./").to_owned());
     let origin = file.as_deref().map_or(Origin::Library, origin);
     Frame { language: Language::Julia, origin, function, file, ..frame }
 }

@@ -56,11 +56,14 @@ impl Default for Runtimes {
 
 impl Runtimes {
     pub fn threads(&mut self, space: &Space, files: &mut Files) -> Threads {
-        self.0.iter_mut().find_map(|it| it.threads(space, files)).unwrap_or(Ok(Vec::new()))
+        self.0
+            .iter_mut()
+            .find_map(|runtime| runtime.threads(space, files))
+            .unwrap_or(Ok(Vec::new()))
     }
 
     pub fn generated(&mut self, space: &Space, files: &mut Files, at: u64) -> Option<Vec<Frame>> {
-        self.0.iter_mut().find_map(|it| it.generated(space, files, at))
+        self.0.iter_mut().find_map(|runtime| runtime.generated(space, files, at))
     }
 
     pub fn claim(&self, frames: &mut [Frame]) {

@@ -52,7 +52,7 @@ impl Log {
         self.opened = Instant::now();
     }
 
-    pub fn hear(&mut self, message: Message) {
+    pub fn on_message(&mut self, message: Message) {
         match message {
             Message::Driver(driver) => self.driver = Some(driver),
             Message::Devices(devices) => self.devices = devices,

@@ -170,7 +170,7 @@ impl Worker {
         let heard = !messages.is_empty();
         for message in messages {
             tracing::trace!(pid = self.child.id(), ?message);
-            log.hear(message);
+            log.on_message(message);
         }
         log.read(self.child.record());
 

@@ -93,7 +93,8 @@ fn memory_in_use(memory: GpuMemory, health: &Health, min_free: Option<MinFree>) 
         (false, Some(_)) => (Severity::Error, format!("only {free} of memory is free")),
         (true, _) => {
             let share = format!("{:.0}% of the memory is in use", 100.0 - memory.free_percent());
-            let holds_most = |it: &&GpuProcess| it.used_bytes > Some(memory.used_bytes / 2);
+            let holds_most =
+                |process: &&GpuProcess| process.used_bytes > Some(memory.used_bytes / 2);
             let holder = health.processes.first().filter(holds_most);
             let message = holder.map_or(share.clone(), |holder| format!("{share}, by {holder}"));
             (if unmet.is_some() { Severity::Error } else { Severity::Warning }, message)

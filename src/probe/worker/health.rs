@@ -79,10 +79,12 @@ fn read(device: &Device) -> Health {
 fn name_processes(health: &mut Health) {
     let on_host = fs::read_link("/proc/self/ns/pid").is_ok_and(|link| *link == *HOST_NAMESPACE);
     health.processes.sort_by_key(|process| std::cmp::Reverse(process.used_bytes));
-    for process in health.processes.iter_mut().filter(|it| on_host || has_a_gpu_open(it.pid)) {
+    for process in
+        health.processes.iter_mut().filter(|process| on_host || has_a_gpu_open(process.pid))
+    {
         process.name = Stat::of(process.pid).map(|stat| stat.name);
     }
-    let largest_is_named = health.processes.first().is_some_and(|it| it.name.is_some());
+    let largest_is_named = health.processes.first().is_some_and(|process| process.name.is_some());
     if largest_is_named || !health.memory.is_some_and(GpuMemory::is_in_use) {
         return;
     }

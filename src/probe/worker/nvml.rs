@@ -26,7 +26,8 @@ pub struct Processes {
 pub fn processes(device: &Device) -> Result<Processes, NvmlError> {
     let mut all = device.running_compute_processes()?;
     let clients = device.mps_running_compute_processes().unwrap_or_default();
-    let is_in = |list: &[ProcessInfo], one: &ProcessInfo| list.iter().any(|it| it.pid == one.pid);
+    let is_in =
+        |list: &[ProcessInfo], one: &ProcessInfo| list.iter().any(|other| other.pid == one.pid);
     let has_mps_server = !clients.is_empty() && all.iter().any(|one| !is_in(&clients, one));
     // Within one list an id can repeat, since a container hides the ids of other processes.
     for mut list in [clients, device.running_graphics_processes().unwrap_or_default()] {
@@ -50,8 +51,9 @@ pub fn throttle_reasons(device: &Device) -> Result<Vec<String>, NvmlError> {
     // SAFETY: the handle is live, and so is the integer.
     nvml_try(unsafe { get(device.handle(), &mut bits) })?;
     let name = |bit: u64| {
-        let known = ThrottleReasons::from_bits_truncate(bit).iter_names().next().map(|it| it.0);
-        let known = known.or(NEWER_REASONS.iter().find(|it| it.0 == bit).map(|it| it.1));
+        let known = ThrottleReasons::from_bits_truncate(bit).iter_names().next().map(|flag| flag.0);
+        let known =
+            known.or(NEWER_REASONS.iter().find(|reason| reason.0 == bit).map(|reason| reason.1));
         known.map_or(format!("{bit:#x}"), |name| name.to_lowercase().replace('_', "-"))
     };
     bits &= !ThrottleReasons::GPU_IDLE.bits();

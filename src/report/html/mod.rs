@@ -60,7 +60,8 @@ fn finding(report: &Report, finding: &Finding) -> String {
         label.to_lowercase(),
         escape(&view::headline(report, finding)),
     );
-    if let Some(lines) = finding.root.as_deref().map(view::root::lines).filter(|it| !it.is_empty())
+    if let Some(lines) =
+        finding.root.as_deref().map(view::root::lines).filter(|lines| !lines.is_empty())
     {
         html.push_str(&preformatted(&lines));
     }
@@ -87,8 +88,10 @@ fn chain(finding: &Finding) -> String {
     let is_cycle = finding.root.as_ref().is_some_and(|root| root.what == What::Cycle);
     let links = finding.chain.iter().map(|link| {
         let class = if link.inferred { " class=\"inferred\"" } else { "" };
-        let place =
-            link.location.as_ref().map(|it| format!("<code>{}</code>", escape(&it.to_string())));
+        let place = link
+            .location
+            .as_ref()
+            .map(|place| format!("<code>{}</code>", escape(&place.to_string())));
         format!(
             "<li{class}><b>{}</b> {}{}</li>\n",
             name_of(link.what),

@@ -55,7 +55,7 @@ pub struct GpuProcess {
 
 impl Health {
     pub fn slowdowns(&self) -> impl Iterator<Item = &str> {
-        self.throttle_reasons.iter().map(String::as_str).filter(|it| SLOWDOWNS.contains(it))
+        self.throttle_reasons.iter().map(String::as_str).filter(|reason| SLOWDOWNS.contains(reason))
     }
 }
 

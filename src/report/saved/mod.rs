@@ -194,5 +194,5 @@ fn may_hold_a_report(path: &Path) -> bool {
     let mut verdicts = start.split("Verdict: ").skip(1);
     name.split('.').skip(1).any(|part| EXTENSIONS.contains(&part))
         || start.contains("\"schema_version\"")
-        || (verdicts.any(|it| !it.starts_with("PASS")) && !has_json())
+        || (verdicts.any(|verdict| !verdict.starts_with("PASS")) && !has_json())
 }

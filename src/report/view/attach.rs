@@ -15,14 +15,15 @@ pub fn blocks(seen: &AttachMeasurements, findings: &[Finding]) -> Vec<Block> {
     };
     let mut blocks = Vec::new();
     if !seen.processes.is_empty() {
-        let rows = seen.processes.iter().take(MOST_ROWS).map(|it| {
-            let state = name_of(it.state) + if it.is_watched { ", under watch" } else { "" };
+        let rows = seen.processes.iter().take(MOST_ROWS).map(|process| {
+            let state =
+                name_of(process.state) + if process.is_watched { ", under watch" } else { "" };
             [
-                process_name(it.pid, it.rank),
+                process_name(process.pid, process.rank),
                 state,
-                units::count(it.threads),
-                units::count(it.moving_threads),
-                short_command(&it.command),
+                units::count(process.threads),
+                units::count(process.moving_threads),
+                short_command(&process.command),
             ]
         });
         blocks.push(Block::table(["process", "state", ">threads", ">moving", "command"], rows));
@@ -57,7 +58,7 @@ pub fn blocks(seen: &AttachMeasurements, findings: &[Finding]) -> Vec<Block> {
 /// `python train.py`, without the folders.
 fn short_command(command: &str) -> String {
     let words = command.split(' ').map(|word| {
-        word.rsplit_once('/').filter(|_| word.starts_with('/')).map_or(word, |it| it.1)
+        word.rsplit_once('/').filter(|_| word.starts_with('/')).map_or(word, |parts| parts.1)
     });
     shortened(&Vec::from_iter(words).join(" "))
 }

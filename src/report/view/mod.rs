@@ -103,8 +103,8 @@ pub fn verdict(report: &Report) -> String {
             "NO CUDA FAULT FOUND".into()
         }
         (Body::Explain { .. }, Verdict::Pass)
-            if report.findings.iter().any(|it| {
-                matches!(it.kind, Kind::LongWait | Kind::Standstill | Kind::RankMissing)
+            if report.findings.iter().any(|finding| {
+                matches!(finding.kind, Kind::LongWait | Kind::Standstill | Kind::RankMissing)
             }) =>
         {
             "NO HANG PROVEN".into()

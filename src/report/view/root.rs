@@ -24,7 +24,7 @@ pub fn lines(root: &Root) -> Vec<String> {
     ];
     let place = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let mut lines = Vec::from_iter((!place.is_empty()).then_some(place));
-    lines.extend(root.source.as_ref().map(|it| format!("in the kernel at {}", it.short())));
+    lines.extend(root.source.as_ref().map(|source| format!("in the kernel at {}", source.short())));
     if !root.candidates.is_empty() {
         lines.push("It is one of these, oldest first:".into());
         root.candidates.iter().for_each(|candidate| add_candidate(candidate, 1, &mut lines));
@@ -39,7 +39,7 @@ fn add_candidate(root: &Root, depth: usize, lines: &mut Vec<String>) {
         .as_ref()
         .or(root.source.as_ref())
         .map(Frame::short_with_function)
-        .map(|it| format!(" at {it}"));
+        .map(|place| format!(" at {place}"));
     let count = if root.count > 1 { format!(" ({} times)", root.count) } else { String::new() };
     lines.push(format!("{}{name}{}{count}", "  ".repeat(depth), place.unwrap_or_default()));
     root.candidates.iter().for_each(|node| add_candidate(node, depth + 1, lines));

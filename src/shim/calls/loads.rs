@@ -7,13 +7,13 @@ use crate::calls::intercepted::InterceptedCall;
 #[cold]
 pub fn follow(intercepted: &mut InterceptedCall) {
     let (thread, tid) = (intercepted.slots.thread, intercepted.event.tid);
-    let recent = || thread.recent().take_while(|it| it.tid == tid);
+    let recent = || thread.recent().take_while(|event| event.tid == tid);
     let has_role = |event: &CallEvent, test: fn(Role) -> bool| {
         event.kind == EventKind::CALL
-            && Call::from_number(event.call).is_some_and(|it| test(it.role()))
+            && Call::from_number(event.call).is_some_and(|call| test(call.role()))
     };
-    let last = recent().find(|it| {
-        has_role(it, |role| role.queues_work() || matches!(role, Role::Wait | Role::Load))
+    let last = recent().find(|event| {
+        has_role(event, |role| role.queues_work() || matches!(role, Role::Wait | Role::Load))
     });
     let context = LoadContext {
         last_site: last.map_or(0, |last| last.site),

@@ -97,7 +97,9 @@ pub fn follow_exit() {
 
 fn note_exit(status: c_int) {
     // A child of `vfork` shares its parent's memory.
-    if let Some(process) = attach::process().filter(|it| it.pid.load(Relaxed) == sys::getpid()) {
+    if let Some(process) =
+        attach::process().filter(|process| process.pid.load(Relaxed) == sys::getpid())
+    {
         process.exit.store(EXITING | status as u32 & 0xff, Relaxed);
     }
 }

@@ -53,13 +53,14 @@ fn note_caller(local: &Local, is_entering: bool) {
     let walk = python::Walk::here(0);
     let key = walk.as_ref().filter(|_| is_entering).map_or(0, |walk| walk.key);
     // Within a pass, the line of the outermost one stands.
-    let is_within = || walk.iter().flat_map(|walk| walk.which_are_in(ENTRY)).skip(1).any(|it| it);
+    let is_within =
+        || walk.iter().flat_map(|walk| walk.which_are_in(ENTRY)).skip(1).any(|is_entry| is_entry);
     if key == local.backward_key.get() || is_within() {
         return;
     }
     let Some(slots) = attach::process().and_then(|_| local.slots()) else { return };
     let list =
-        walk.filter(|_| is_entering).and_then(|it| it.store(&slots.process.sites.arena, false));
+        walk.filter(|_| is_entering).and_then(|walk| walk.store(&slots.process.sites.arena, false));
     let word = u64::from(local.tid.get()) << 32 | u64::from(list.unwrap_or(0));
     entry_of(local).map_or_else(|| take_entry(word), |own| own.store(word, Release));
     local.backward_key.set(key);

@@ -106,13 +106,15 @@ pub fn rule_at(object: &Object, address: u64) -> Option<Rule> {
     // SAFETY: the header is followed by that many pairs of a function's start and its entry.
     let table = unsafe { std::slice::from_raw_parts(reader.0.cast::<[i32; 2]>(), count) };
     let absolute = |offset: i32| header.wrapping_add_signed(offset as isize) as u64;
-    let [start, entry] = *table[..table.partition_point(|it| absolute(it[0]) <= address)].last()?;
+    let [start, entry] =
+        *table[..table.partition_point(|row| absolute(row[0]) <= address)].last()?;
 
     let mut reader = Reader(absolute(entry) as *const u8);
     let end = reader.entry_end()?;
     let common = common(Reader(reader.0.wrapping_sub(Reader(reader.0).fixed::<u32>() as usize)))?;
     reader.skip(8);
-    let offset = Some(address - absolute(start)).filter(|&it| it < reader.fixed::<u32>().into())?;
+    let offset =
+        Some(address - absolute(start)).filter(|&offset| offset < reader.fixed::<u32>().into())?;
     reader.skip_block();
     let state = run(&common, reader, end, offset)?;
     let below = |saved: Option<i64>| u16::try_from(-saved?).ok();

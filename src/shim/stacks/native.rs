@@ -71,8 +71,8 @@ impl Walk {
     #[cold]
     pub fn has_own_code(&self) -> bool {
         self.addresses[..self.count].iter().filter_map(|&pc| objects::containing(pc - 1)).any(
-            |it| {
-                with_path(&it, |path| {
+            |object| {
+                with_path(&object, |path| {
                     !installed::is_installed(path) && !installed::is_interpreter(path)
                 })
             },

@@ -109,7 +109,7 @@ fn innermost_frame() -> Option<(&'static Layout, usize)> {
     let Interpreter { layout, is_initialized, thread_state } =
         unsafe { (*INTERPRETER.1.get()).assume_init_ref() };
     // An interpreter that is shutting down frees the frames of its daemon threads.
-    let state = Some(is_initialized()).filter(|&it| it != 0).map(|_| thread_state())?;
+    let state = Some(is_initialized()).filter(|&answer| answer != 0).map(|_| thread_state())?;
     let follow = |from: usize, offset| (from != 0).then(|| read::<usize>(from + offset));
     let first = follow(state, layout.thread_frame)?;
     Some((layout, layout.cframe_frame.map_or(Some(first), |offset| follow(first, offset))?))

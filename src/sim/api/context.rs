@@ -103,7 +103,8 @@ extern "C" fn cuDevicePrimaryCtxSetFlags_v2(device: i32, _flags: u32) -> Code {
 extern "C" fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: Out<u32>) -> Code {
     getter(|world| {
         let context = world.primaries.get(&device).and_then(|id| world.contexts.get(id));
-        put(flags, 0).and(put(active, context.is_some_and(|it| it.legacy.is_some()).into()))
+        put(flags, 0)
+            .and(put(active, context.is_some_and(|context| context.legacy.is_some()).into()))
     })
 }
 
@@ -118,7 +119,11 @@ extern "C" fn cuCtxGetId(context: Id, out: Out<Id>) -> Code {
         };
         put(
             out,
-            world.contexts.get(&context).and_then(|it| it.legacy).ok_or(Code::INVALID_CONTEXT)?,
+            world
+                .contexts
+                .get(&context)
+                .and_then(|context| context.legacy)
+                .ok_or(Code::INVALID_CONTEXT)?,
         )
     })
 }

@@ -58,7 +58,10 @@ extern "C" fn cuStreamGetCaptureInfo(handle: Id, status: Out<u32>, id: Out<Id>) 
     getter(|world| {
         let capture = world.streams[&world.resolve(handle)?.0].capture.as_ref();
         let _ = put(id, capture.map_or(0, |capture| capture.id));
-        put(status, capture.map_or(0, |it| if it.work.is_some() { 1 } else { INVALIDATED }))
+        put(
+            status,
+            capture.map_or(0, |capture| if capture.work.is_some() { 1 } else { INVALIDATED }),
+        )
     })
 }
 

@@ -85,7 +85,8 @@ unsafe extern "C" fn cuLibraryGetKernel(out: Out<Id>, _library: Id, name: *const
 
 fn name_of(out: Out<*const c_char>, handle: Id, is_kernel: bool) -> Code {
     getter(|world| {
-        let function = world.functions.get(&handle).filter(|it| it.is_kernel == is_kernel);
+        let function =
+            world.functions.get(&handle).filter(|function| function.is_kernel == is_kernel);
         put(out, function.ok_or(Code::INVALID_HANDLE)?.name.as_ptr())
     })
 }

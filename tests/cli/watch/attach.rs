@@ -68,6 +68,24 @@ fn in_container(scratch: &Scratch, script: &str) -> Option<Running> {
 }
 
 #[test]
+fn threads_that_spin_in_the_driver_or_in_nccl_are_no_progress() {
+    let (scratch, source) = (Scratch::new(), "tests/programs/spinning.c");
+    let script = "cc -shared -fPIC -DDRIVER $0 -o libcuda.so.1 && cc -shared -fPIC -DNCCL $0 -o libnccl.so.2 \
+              && cc -g -pthread $0 ./libcuda.so.1 ./libnccl.so.2 && exec ./a.out $1";
+    for (argument, kind) in [("", "long-wait"), ("sleeps", "standstill")] {
+        let mut command = Command::new("sh");
+        let running = Running::start(
+            command
+                .args(["-c", script, &format!("{ROOT}/{source}"), argument])
+                .current_dir(&scratch.0),
+        );
+        await_text(&running, "started");
+        let report = attach_until(&running, 0, has(kind));
+        expect_at(&only(&report, kind)["root"], source, "waits");
+    }
+}
+
+#[test]
 fn it_finds_a_callbacks_deadlock_from_the_stacks_alone() {
     let (scratch, script) = (Scratch::new(), "examples/callback_deadlock.py");
     let report = attach_until(&scratch.start_bare_python(script, ""), 1, has("deadlock"));

@@ -35,15 +35,21 @@ impl Tracker {
     }
 
     fn live_threads(&self) -> impl Iterator<Item = (u32, &record::Thread)> {
-        self.area.used_threads().iter().map(|it| (it.tid.load(Relaxed), it)).filter(|it| it.0 != 0)
+        self.area
+            .used_threads()
+            .iter()
+            .map(|slot| (slot.tid.load(Relaxed), slot))
+            .filter(|thread| thread.0 != 0)
     }
 
     pub(super) fn known_threads(&self) -> Vec<KnownThread> {
         let known = |(tid, thread): (u32, &record::Thread)| {
             let Registers { pc, sp, fp } = thread.caller.read();
             // NCCL's own driver calls have overwritten the registers of the call to it.
-            let is_in_call = self.history.waits.iter().any(|it| {
-                it.kind == WaitKind::Call && it.span.tid == tid && it.span.call.role() != Role::Nccl
+            let is_in_call = self.history.waits.iter().any(|wait| {
+                wait.kind == WaitKind::Call
+                    && wait.span.tid == tid
+                    && wait.span.call.role() != Role::Nccl
             });
             KnownThread {
                 tid,
@@ -61,8 +67,9 @@ impl Tracker {
         helpers: &Helpers,
     ) -> (ProcessState, Vec<KnownThread>) {
         let thread = |(tid, slot): (u32, &record::Thread)| {
-            let wait =
-                |kind| self.history.waits.iter().find(|it| it.kind == kind && it.span.tid == tid);
+            let wait = |kind| {
+                self.history.waits.iter().find(|wait| wait.kind == kind && wait.span.tid == tid)
+            };
             let span = |kind| wait(kind).map(|wait| wait.span.clone());
             let call = span(WaitKind::Call).or_else(|| span(WaitKind::Polling));
             Thread {
@@ -74,7 +81,7 @@ impl Tracker {
                 call,
                 callback: span(WaitKind::Callback),
                 last_calls: last_calls(&Vec::from_iter(
-                    slot.recent().take_while(|it| it.tid == tid),
+                    slot.recent().take_while(|event| event.tid == tid),
                 )),
                 ..Thread::default()
             }
@@ -102,7 +109,10 @@ impl Tracker {
         for thread in state.threads.iter_mut().filter(|thread| !thread.is_polling) {
             let Some(id) = thread.call.as_ref().map(|call| call.id()) else { continue };
             let is_still_in = |(tid, slot): (u32, &record::Thread)| {
-                tid == id.0 && [&slot.call, &slot.nccl].iter().any(|it| it.since_ns() == Some(id.1))
+                tid == id.0
+                    && [&slot.call, &slot.nccl]
+                        .iter()
+                        .any(|activity| activity.since_ns() == Some(id.1))
             };
             if !self.live_threads().any(is_still_in) {
                 moved.push(thread.tid);

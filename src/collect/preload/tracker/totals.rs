@@ -37,7 +37,7 @@ impl Tracker {
         let mut totals = Totals::default();
         for thread in self.area.used_threads() {
             for (number, tally) in
-                (0..).zip(&thread.tallies).filter(|it| it.1.count.load(Relaxed) > 0)
+                (0..).zip(&thread.tallies).filter(|numbered| numbered.1.count.load(Relaxed) > 0)
             {
                 match Call::from_number(number) {
                     Some(call) => totals.calls.entry(call).or_default().add(times(tally)),
@@ -60,10 +60,10 @@ impl Tracker {
                 .history
                 .waits
                 .iter()
-                .filter(|it| it.kind <= WaitKind::Polling)
+                .filter(|wait| wait.kind <= WaitKind::Polling)
                 .chain(&self.history.incidents.slow_calls);
             let distinct: BTreeMap<_, _> =
-                recent.chain(others.cloned()).map(|it| (it.span.id(), it)).collect();
+                recent.chain(others.cloned()).map(|wait| (wait.span.id(), wait)).collect();
             self.history.process.timeline = distinct.into_values().collect();
         }
         let name = |tid: u32| Some((tid.to_string(), self.names.get(&tid)?.clone()));

@@ -11,7 +11,7 @@ use crate::collect::preload::{poll_gap, streams};
 use crate::evidence::{CallSpan, HostMemory, Wait, WaitKind};
 use crate::history::fact::Callbacks;
 use crate::inspect;
-use crate::system::procfs;
+use crate::system::procfs::{self, Stat};
 
 /// After this long in one wait, a thread is checked to be still alive.
 const CHECK_AFTER: Duration = Duration::from_millis(500);
@@ -21,7 +21,7 @@ impl Tracker {
     pub(super) fn threads_waits(&mut self, now_ns: u64, is_alive: bool) -> Vec<Wait> {
         if self.names.len() > MOST_NAMES {
             let live: HashSet<_> =
-                self.area.used_threads().iter().map(|it| it.tid.load(Relaxed)).collect();
+                self.area.used_threads().iter().map(|slot| slot.tid.load(Relaxed)).collect();
             let cited = self.cited_threads();
             self.names.retain(|tid, _| live.contains(tid) || cited.contains(tid));
             self.named.retain(|tid| live.contains(tid));
@@ -55,7 +55,7 @@ impl Tracker {
                 .call
                 .read()
                 .and_then(unreturned)
-                .filter(|it| polling.is_none() || it.time >= gap);
+                .filter(|call| polling.is_none() || call.time >= gap);
             // NCCL's call is the wait, unless it has spent most of its time in one of the driver.
             let call = match thread.nccl.read().and_then(unreturned) {
                 Some(outer) => call.filter(|inner| inner.time > outer.time / 2).or(Some(outer)),
@@ -70,9 +70,12 @@ impl Tracker {
             // A thread that leaves by the bare system call tells the shim nothing.
             let is_long =
                 spans.iter().flat_map(|(_, span)| span).any(|span| span.time >= CHECK_AFTER);
+            let pid = self.history.process.pid;
             let has_thread = || match is_alive {
-                true => procfs::has_thread(self.history.process.pid, tid),
-                false => self.history.waits.iter().any(|wait| wait.span.tid == tid),
+                // The end of a process takes its threads first, and their waits are then still open.
+                true if procfs::has_thread(pid, tid) => true,
+                true if Stat::of(pid).is_some_and(|stat| !stat.is_exiting) => false,
+                _ => self.history.waits.iter().any(|wait| wait.span.tid == tid),
             };
             if is_long && !has_thread() {
                 continue;
@@ -123,7 +126,10 @@ impl Tracker {
             backlog: if has_backlog { event.extra } else { 0 },
             kernel: self.area.text(event.name).map(|name| inspect::demangle(&name)),
             is_first_launch: flags.has(Flags::FIRST_LAUNCH),
-            host_memory: memories.into_iter().find(|it| flags.has(it.0)).map(|it| it.1),
+            host_memory: memories
+                .into_iter()
+                .find(|memory| flags.has(memory.0))
+                .map(|memory| memory.1),
             ..CallSpan::new(call, event.tid, event.began_ns, time)
         })
     }

@@ -120,12 +120,13 @@ impl Reader<'_> {
         let (objects, mut threads) = (self.objects, Vec::new());
         let at = objects.offsets;
         let list = |first, next| {
-            iter::successors(first, move |&it| objects.pointer(it, next)).take(LONGEST_LIST)
+            iter::successors(first, move |&object| objects.pointer(object, next)).take(LONGEST_LIST)
         };
         for interpreter in list(objects.pointer(runtime, at.first_interpreter), at.next_interpreter)
         {
             let mut names = self.thread_names(interpreter).unwrap_or_default();
-            let is_set = |flag| objects.word(interpreter, flag).is_some_and(|it| it as u32 != 0);
+            let is_set =
+                |flag| objects.word(interpreter, flag).is_some_and(|word| word as u32 != 0);
             let has_holder = at.gil_is_enabled.is_none_or(is_set) && is_set(at.gil_is_locked);
             let holder = objects.pointer(interpreter, at.gil_holder).filter(|_| has_holder);
             for state in list(objects.pointer(interpreter, at.first_thread), at.next_thread) {
@@ -198,10 +199,11 @@ impl Reader<'_> {
                 None => code + layout.code_bytecode as u64,
             };
             let offset = frame.instruction.checked_sub(bytecode)? as usize;
-            let first_line = Some(field(layout.code_first_line)? as i32).filter(|&it| it > 0)?;
+            let first_line =
+                Some(field(layout.code_first_line)? as i32).filter(|&line| line > 0)?;
             let line = layout.line(&objects.bytes(field(layout.code_lines)?)?, first_line, offset);
             let [function, file] =
-                [layout.code_name, layout.code_file].map(|it| objects.text(field(it)?));
+                [layout.code_name, layout.code_file].map(|offset| objects.text(field(offset)?));
             Some(Frame::python(function?, file?, line))
         };
         self.known.entry((code, frame.instruction)).or_insert_with(look_up).clone()

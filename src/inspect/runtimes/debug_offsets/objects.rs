@@ -58,11 +58,15 @@ impl Objects<'_> {
     pub fn text(self, object: u64) -> Option<String> {
         let state = self.word(object, self.layout.text_state as u64)? as u32;
         let (width, start) =
-            self.layout.text_shape(state).filter(|it| matches!(it.0, 1 | 2 | 4))?;
+            self.layout.text_shape(state).filter(|shape| matches!(shape.0, 1 | 2 | 4))?;
         let bytes = self.array(object, start as u64, self.text_length(object)?, width as u64)?;
         let points =
-            bytes.chunks(width).map(|it| it.iter().rfold(0, |n, &b| n << 8 | u32::from(b)));
-        Some(points.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
+            bytes.chunks(width).map(|point| point.iter().rfold(0, |n, &b| n << 8 | u32::from(b)));
+        Some(
+            points
+                .map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER))
+                .collect(),
+        )
     }
 
     /// One that is not negative. Its digits have 30 bits each.
@@ -107,7 +111,7 @@ impl Objects<'_> {
             Some(values) => {
                 let capacity = self.word(values, 0)? & 0xff;
                 entries
-                    .map(|it| it.0)
+                    .map(|entry| entry.0)
                     .zip(self.words(values, VALUES, count.min(capacity))?)
                     .collect()
             }
