@@ -52,6 +52,9 @@ _gpu__streamdiag() {
             gpu__streamdiag,man)
                 cmd="gpu__streamdiag__subcmd__man"
                 ;;
+            gpu__streamdiag,races)
+                cmd="gpu__streamdiag__subcmd__races"
+                ;;
             gpu__streamdiag,report)
                 cmd="gpu__streamdiag__subcmd__report"
                 ;;
@@ -100,6 +103,9 @@ _gpu__streamdiag() {
             gpu__streamdiag__subcmd__help,man)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__man"
                 ;;
+            gpu__streamdiag__subcmd__help,races)
+                cmd="gpu__streamdiag__subcmd__help__subcmd__races"
+                ;;
             gpu__streamdiag__subcmd__help,report)
                 cmd="gpu__streamdiag__subcmd__help__subcmd__report"
                 ;;
@@ -119,7 +125,7 @@ _gpu__streamdiag() {
 
     case "${cmd}" in
         gpu__streamdiag)
-            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch attach explain info report compare faults schema completions man help"
+            opts="-v -q -h -V --json --simulate --simulate-gpus --verbose --quiet --help --version latch soak check calls hazards watch races attach explain info report compare faults schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -549,7 +555,7 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help)
-            opts="latch soak check calls hazards watch attach explain info report compare faults schema completions man help"
+            opts="latch soak check calls hazards watch races attach explain info report compare faults schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -717,6 +723,20 @@ _gpu__streamdiag() {
             return 0
             ;;
         gpu__subcmd__streamdiag__subcmd__help__subcmd__man)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__help__subcmd__races)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -938,6 +958,56 @@ _gpu__streamdiag() {
             fi
             case "${prev}" in
                 --dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --simulate)
+                    COMPREPLY=($(compgen -W "healthy stall repeated-stall hang gpu-hang no-start slow-release init-hang lost-wakeup late-wakeup early-elapsed wrong-elapsed stale-result device-error unknown-code crash no-device stub-library driver-mismatch exclusive-mode prohibited-mode out-of-memory old-gpu old-driver gpu-shared watchdog prompt-free slow-free waiting-async-free no-pools waiting-record" -- "${cur}"))
+                    return 0
+                    ;;
+                --simulate-gpus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpu__subcmd__streamdiag__subcmd__races)
+            opts="-o -v -q -h --baseline --update-baseline --output --junit --sarif --prometheus --html --brief --json --simulate --simulate-gpus --verbose --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --baseline)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --junit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sarif)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --prometheus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --html)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

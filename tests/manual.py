@@ -23,6 +23,7 @@ ADDED = {
     "hazards": "finalizer-free",
     "info": "",
     "latch": "--threshold 4",
+    "races": "",
     "soak": "--threshold 5",
     "watch": "",
 }

@@ -66,6 +66,7 @@ pub fn of(job: &Job, has_ended: bool) -> WatchMeasurements {
         dump: Vec::new(),
         timeline: Vec::new(),
         omitted_spans: 0,
+        coverage: None,
         evidence: None,
     }
 }

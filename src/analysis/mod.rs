@@ -14,6 +14,7 @@ pub mod lines;
 pub mod measurements;
 pub mod places;
 mod problem;
+pub mod races;
 pub mod ranks;
 mod roots;
 mod rules;

@@ -27,6 +27,7 @@ pub struct GateArgs {
 }
 
 fn kind(text: &str) -> Result<Kind, String> {
-    let named = Vec::from_iter(Kind::of_jobs().into_iter().map(|kind| (name_of(kind), kind)));
+    let kinds = Kind::of_jobs().into_iter().filter(|&kind| kind != Kind::Race);
+    let named = Vec::from_iter(kinds.map(|kind| (name_of(kind), kind)));
     values::choose(text, named.iter().map(|(name, kind)| (name.as_str(), *kind)))
 }

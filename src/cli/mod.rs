@@ -10,6 +10,7 @@ pub mod gate;
 pub mod hazards;
 pub mod latch;
 pub mod notes;
+pub mod races;
 pub mod report;
 pub mod simulate;
 pub mod soak;
@@ -65,6 +66,8 @@ pub enum Command {
     Hazards(hazards::HazardsArgs),
     /// Run your own program, and explain its stalls and hangs down to the line
     Watch(watch::WatchArgs),
+    /// Run your own program, and find the memory that two streams use with no wait between them
+    Races(races::RacesArgs),
     /// Explain a job that is already running, and leave it running
     Attach(attach::AttachArgs),
     /// Join the reports of a job's hosts into one answer, or read a GPU core dump
@@ -119,7 +122,7 @@ pub fn definition() -> clap::Command {
 /// The general options that a command's help leaves out, since it refuses or ignores them.
 fn useless_globals(command: &str) -> &'static [&'static str] {
     match command {
-        "watch" => &["json"],
+        "watch" | "races" => &["json"],
         "attach" | "explain" | "report" | "compare" | "faults" => &["simulate", "simulate_gpus"],
         "schema" | "completions" | "man" => &["json", "simulate", "simulate_gpus"],
         _ => &[],

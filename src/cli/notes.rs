@@ -25,7 +25,7 @@ pub fn of(command: &str) -> Notes {
     match command {
         env!("CARGO_PKG_NAME") => probe(
             &["It needs only the NVIDIA driver. To try it with no GPU, add --simulate to a \
-               command. Unlike the others, watch exits with its program's status."],
+               command. Unlike the others, watch and races exit with their program's status."],
             &[
                 "gpu-streamdiag latch --timeout 10",
                 "gpu-streamdiag soak --iterations 1000000",
@@ -96,6 +96,25 @@ pub fn of(command: &str) -> Notes {
                 ("2", "bad arguments, or a baseline that cannot be used"),
                 ("124", "--kill-on-hang ended the program"),
                 ("125", "watch itself failed"),
+                ("126", "the program cannot be run"),
+                ("127", "the program was not found"),
+            ],
+        },
+        "races" => Notes {
+            description: &[
+                "It finds a race even if the results of this run were right. A race is an error if \
+                 both accesses are certain, and otherwise a warning. The report goes to standard \
+                 error, and says what could not be checked.",
+            ],
+            examples: &[
+                "gpu-streamdiag races -- python train.py",
+                "gpu-streamdiag races --baseline races.toml -- pytest",
+            ],
+            statuses: &[
+                ("N", "the program's own status, if that is not 0"),
+                ("1", "a race was found, or the program could not be checked"),
+                ("2", "bad arguments, or a baseline that cannot be used"),
+                ("125", "races itself failed"),
                 ("126", "the program cannot be run"),
                 ("127", "the program was not found"),
             ],

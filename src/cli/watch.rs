@@ -59,6 +59,8 @@ pub struct WatchArgs {
     /// Also save the slow and the most recent calls, as a timeline for Perfetto
     #[arg(long, value_name = "FILE", value_parser = file)]
     pub trace: Option<PathBuf>,
+    #[arg(skip)]
+    pub finds_races: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -72,6 +74,26 @@ enum MarksArg {
 }
 
 impl WatchArgs {
+    /// Observing kernels makes calls slow, so none counts as a stall before the hang timeout.
+    pub fn for_races(program: Vec<OsString>, gate: GateArgs, output: OutputArgs) -> Self {
+        Self {
+            program,
+            threshold: DEFAULT_HANG_TIMEOUT,
+            hang_timeout: None,
+            init_timeout: None,
+            idle_timeout: None,
+            kill_on_hang: false,
+            error_exitcode: Some(1),
+            dump_signal: None,
+            marks: MarksArg::Off,
+            gpu_dump: false,
+            gate,
+            output,
+            trace: None,
+            finds_races: true,
+        }
+    }
+
     pub fn marks(&self) -> Marks {
         match self.marks {
             MarksArg::Auto => Marks::Auto,

@@ -78,6 +78,7 @@ impl Family {
                     if let Some(Answer::Survey(survey)) = answer
                         && survey.records.is_empty()
                         && !is_recorded(pid)
+                        && !is_monitor(&survey.command)
                         && if survey.has_shim {
                             survey.has_started_driver && !member.was_recorded
                         } else {
@@ -144,5 +145,19 @@ impl Family {
 
     pub fn is_idle(&self) -> bool {
         self.members.values().all(|member| member.survey.is_none())
+    }
+}
+
+/// Libraries run `nvidia-smi` to count the GPUs. It starts the driver unseen, but queues no work.
+fn is_monitor(command: &str) -> bool {
+    command.split(' ').next().and_then(|program| program.rsplit('/').next()) == Some("nvidia-smi")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_nvidia_smi_itself_is_a_monitor() {
+        let commands = ["/usr/bin/nvidia-smi -L", "nvidia-smi", "python3 a/nvidia-smi"];
+        assert_eq!(commands.map(super::is_monitor), [true, true, false]);
     }
 }

@@ -25,7 +25,10 @@ use crate::system;
 
 /// Runs a command and returns its exit status. An error means status 2.
 pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
-    if matches!(command, Command::Watch(_) | Command::Attach(_) | Command::Explain(_)) {
+    if matches!(
+        command,
+        Command::Watch(_) | Command::Races(_) | Command::Attach(_) | Command::Explain(_)
+    ) {
         Origin::set_checkout(system::checkout::own_paths());
     }
     match command {
@@ -35,6 +38,7 @@ pub fn run(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Calls(args) => calls::run(&args, &global),
         Command::Hazards(args) => hazards::run(&args, &global),
         Command::Watch(args) => watch::run(&args, &global),
+        Command::Races(args) => watch::run(&args.into(), &global),
         Command::Explain(args) => explain::run(&args, &global),
         Command::Attach(args) => attach::run(&args, &global),
         Command::Info(args) => info::run(&args, &global),

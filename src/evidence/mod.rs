@@ -13,6 +13,7 @@ mod interval;
 mod lines;
 mod nccl;
 mod origin;
+mod races;
 mod run;
 mod sequence;
 mod snapshot;
@@ -35,6 +36,7 @@ pub use interval::*;
 pub use lines::*;
 pub use nccl::*;
 pub use origin::*;
+pub use races::*;
 pub use run::*;
 pub use sequence::*;
 pub use snapshot::*;
@@ -163,6 +165,9 @@ pub struct Process {
     /// Its life so far, oldest first. Older intervals are longer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub intervals: Vec<Interval>,
+    /// It is filled in only under `races`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub races: Option<Races>,
     /// What it was in the middle of when it was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Wait>,
@@ -263,6 +268,8 @@ pub struct Omitted {
     #[serde(skip)]
     pub totals: Totals,
     pub losses: Losses,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

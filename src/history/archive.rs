@@ -43,7 +43,10 @@ impl Archive {
         let has_churn = process.contexts.iter().any(|contexts| contexts.creating.count > 2);
         let is_new =
             kinds.iter().any(|kind| !self.kinds.contains(kind)) || (has_churn && !self.has_churn);
-        if is_new && self.kinds.len() < MOST_KINDS {
+        let has_races = process.races.as_ref().is_some_and(|races| !races.conflicts.is_empty());
+        if (is_new && self.kinds.len() < MOST_KINDS)
+            || (has_races && self.notable.len() < MOST_KINDS)
+        {
             self.kinds.extend(kinds);
             self.has_churn |= has_churn;
             return self.notable.push(process);
@@ -59,6 +62,11 @@ impl Archive {
                 (None, Facts::Slow { .. }) => self.omitted.losses.details += incident.times.count,
                 (None, _) => self.omitted.losses.failures += incident.times.count,
             }
+        }
+        if let Some(races) = &process.races {
+            let coverage = self.omitted.coverage.get_or_insert_default();
+            coverage.add(races.coverage);
+            coverage.forgotten += races.conflicts.len() as u64;
         }
         self.omitted.processes += 1;
         self.omitted.totals.add(&process.totals);

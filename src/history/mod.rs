@@ -14,6 +14,7 @@ pub mod motion;
 pub mod pauses;
 pub mod process;
 pub mod progress;
+pub mod races;
 mod ration;
 mod retries;
 mod snapshots;

@@ -103,7 +103,12 @@ fn locations(finding: &Finding, checkout: &Checkout) -> Option<(Value, Vec<Value
     let place = |frame: Option<&Frame>| location(frame?, checkout);
     let own =
         place(finding.location()).or_else(|| place(finding.root.as_ref()?.source.as_ref()))?;
-    let candidates = finding.root.iter().flat_map(|root| &root.candidates);
+    let accesses = finding
+        .root
+        .iter()
+        .flat_map(|root| &root.members)
+        .filter(|member| member.direction.is_some());
+    let candidates = finding.root.iter().flat_map(|root| &root.candidates).chain(accesses);
     let mut related = Vec::from_iter(candidates.filter_map(|root| place(root.location.as_ref())));
     related.iter_mut().enumerate().for_each(|(id, location)| location["id"] = id.into());
     Some((own, related))

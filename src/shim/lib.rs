@@ -17,6 +17,7 @@ mod calls;
 mod hooks;
 mod process;
 mod progress;
+mod races;
 mod stacks;
 
 /// AddressSanitizer refuses to start behind a preloaded library, unless told that it may.

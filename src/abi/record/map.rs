@@ -18,6 +18,11 @@ struct Entry {
 }
 
 impl<const BUCKETS: usize> Map<BUCKETS> {
+    pub const fn new() -> Self {
+        // SAFETY: all zeroes is an empty map.
+        unsafe { std::mem::zeroed() }
+    }
+
     #[inline]
     fn bucket(&self, key: u64) -> &[Entry; WAYS] {
         &self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % BUCKETS]

@@ -11,6 +11,7 @@ mod queue;
 mod sites;
 mod stream;
 mod thread;
+mod trace;
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,6 +30,7 @@ pub use stream::{
     END_EVENTS, MARK_PAGES, MarkPage, Op, OpRef, RING, STREAMS, Stream, Streams, UNKNOWN_SIZE,
 };
 pub use thread::{Tally, Thread};
+pub use trace::{Trace, TraceEntry, TraceFlags, TraceKind, TraceStream};
 
 /// Holds a token, then the path of the header, whose name has the same token in it.
 pub const RECORD_VARIABLE: &CStr = c"GPU_STREAMDIAG_RECORD";
@@ -69,6 +71,8 @@ pub struct Header {
     pub marks: AtomicU32,
     /// Non-zero if a process is to keep its code loaded until its sites have been looked up.
     pub awaits_lookups: AtomicU32,
+    /// Non-zero if each process is to keep a [`Trace`].
+    pub finds_races: AtomicU32,
     /// Under a limit on the size of files, the areas are spread over several.
     pub areas_per_file: AtomicU32,
     /// The supervisor's descriptors of those files.
@@ -121,6 +125,7 @@ pub struct Process {
     pub threads: [Thread; THREADS],
     /// Its counts of collectives.
     pub counts: Notice,
+    pub trace: Trace,
 }
 
 impl Process {

@@ -182,6 +182,10 @@ impl Deref for Area {
 }
 
 impl Area {
+    pub fn has_trace(&self) -> bool {
+        self.record.header().finds_races.load(Relaxed) != 0
+    }
+
     /// A text in the arena.
     pub fn text(&self, id: u32) -> Option<String> {
         (id != 0)

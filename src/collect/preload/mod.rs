@@ -11,6 +11,7 @@ mod guest;
 mod lines;
 mod liveness;
 mod looks;
+mod races;
 mod sites;
 
 mod streams;
@@ -118,6 +119,11 @@ impl Collector {
     /// Makes each process wait for its lines to be looked up, before it ends or unloads a library.
     pub fn insist_on_lines(&self) {
         self.record.header().awaits_lookups.store(1, Relaxed);
+    }
+
+    /// Makes each process keep a trace of its accesses to memory.
+    pub fn find_races(&self) {
+        self.record.header().finds_races.store(1, Relaxed);
     }
 
     /// Leaves a child of this process out of the job.

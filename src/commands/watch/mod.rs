@@ -48,7 +48,8 @@ const QUEUE_SCALE: &str = "CUDA_SCALE_LAUNCH_QUEUES";
 pub fn run(args: &WatchArgs, global: &Global) -> anyhow::Result<u8> {
     ensure!(
         !global.json,
-        "the program keeps standard output, so watch cannot print JSON; save it with -o FILE"
+        "the program keeps standard output, so {} cannot print JSON; save it with -o FILE",
+        if args.finds_races { "races" } else { "watch" }
     );
     // What the program does is not known, so any fault may strike.
     let exercises = Exercises {
@@ -119,6 +120,9 @@ fn watch(args: &WatchArgs, global: &Global, stamp: Stamp, gate: Gate) -> anyhow:
     let collector = Collector::new(&mut command, settings)?;
     if args.gate.baseline.is_some() {
         collector.insist_on_lines();
+    }
+    if args.finds_races {
+        collector.find_races();
     }
     let live = LiveReporter::new(args.limits(), global.quiet, stamp.simulation.is_some());
     let mut session = Session {
@@ -291,6 +295,11 @@ impl Session<'_> {
     fn report(&mut self, ending: Option<&Ending>) -> Report {
         let dumps = ending.map(|ending| ending.dumps.clone()).unwrap_or_default();
         let mut job = Job { dumps, ..self.collector.job() };
+        if self.args.finds_races {
+            // A baseline of races has nothing to say about waits.
+            job.processes.iter_mut().for_each(|process| process.lines = Default::default());
+            job.omitted.lines = Default::default();
+        }
         job.run = Some(self.run(&job, ending));
         let Self { args, stamp, collector, gate, .. } = self;
         let (limits, status) = (args.limits(), ending.and_then(|ending| ending.status));
@@ -300,7 +309,9 @@ impl Session<'_> {
         seen.killed_on_hang = ending.is_some_and(|ending| ending.killed_on_hang);
         (seen.timeline, seen.omitted_spans) = measurements::timeline(&job, collector.started_ns);
         seen.dump = self.live.last_dump.clone();
-        let mut findings = analysis::findings(&job);
+        seen.coverage = args.finds_races.then(|| analysis::races::coverage(&job));
+        let analyse = if args.finds_races { analysis::races::findings } else { analysis::findings };
+        let mut findings = analyse(&job);
         gate.judge(&mut job, &mut seen, &mut findings, ending.is_some());
         let driver = job.processes.iter().find_map(|process| process.driver.clone());
         // The reports of other hosts may make a finding of a rank that has none by itself.
@@ -321,7 +332,10 @@ impl Session<'_> {
             marks: args.marks(),
             gpu_dump: args.gpu_dump,
         };
-        let body = Body::Watch { settings, measurements: seen };
+        let body = match args.finds_races {
+            true => Body::Races { settings, measurements: seen },
+            false => Body::Watch { settings, measurements: seen },
+        };
         let report = stamp.report(
             body,
             findings,
@@ -364,6 +378,7 @@ fn worth_saving(mut job: Job) -> Job {
             || job.dumps.iter().any(|dump| dump.pid == process.pid)
             || !process.loads.is_empty()
             || !process.nccl.is_unused()
+            || process.races.is_some()
             || process.rank.is_some()
             || process.unknown_call.is_some()
             || process.losses != Default::default()

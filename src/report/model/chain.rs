@@ -24,7 +24,7 @@ pub struct Root {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub candidates: Vec<Root>,
     /// For a cycle: all that takes part in it. For a mismatch: each side. For a missing rank: what
-    /// it waits for itself.
+    /// it waits for itself. For a race: the earlier access, and the later one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Root>,
     /// For a process at a standstill: whether it computes, so that its line is only a sample.
@@ -40,6 +40,16 @@ pub struct Root {
     pub grid: Option<[u32; 3]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub block: Option<[u32; 3]>,
+    /// For a member of a race.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direction: Option<Direction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    Read,
+    Write,
 }
 
 /// One step of a wait.
@@ -78,6 +88,8 @@ pub enum What {
     Rank,
     /// A collective of NCCL, a send or a receive, or the making of a communicator.
     Collective,
+    /// Two accesses to memory that nothing orders.
+    Race,
 }
 
 impl Root {
@@ -98,6 +110,7 @@ impl Root {
             stream: None,
             grid: None,
             block: None,
+            direction: None,
         }
     }
 }

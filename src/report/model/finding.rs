@@ -79,6 +79,7 @@ pub enum Kind {
     OutOfMemory,
     Recompile,
     LateCall,
+    Race,
     StaleBaseline,
     Incomplete,
     Environment,
@@ -132,6 +133,7 @@ impl Kind {
             OutOfMemory,
             Recompile,
             LateCall,
+            Race,
         ]
     }
 }

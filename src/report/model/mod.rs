@@ -90,6 +90,7 @@ pub enum Body {
     Explain { settings: ExplainSettings, measurements: ExplainMeasurements },
     Info { settings: CommonSettings, measurements: InfoMeasurements },
     Latch { settings: LatchSettings, measurements: LatchMeasurements },
+    Races { settings: WatchSettings, measurements: WatchMeasurements },
     Soak { settings: SoakSettings, measurements: SoakMeasurements },
     Watch { settings: WatchSettings, measurements: WatchMeasurements },
 }
@@ -105,6 +106,7 @@ impl Body {
             Self::Explain { .. } => "explain",
             Self::Info { .. } => "info",
             Self::Latch { .. } => "latch",
+            Self::Races { .. } => "races",
             Self::Soak { .. } => "soak",
             Self::Watch { .. } => "watch",
         }

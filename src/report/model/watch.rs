@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Line, OmittedLines};
-use crate::evidence::{Frame, Job, Marks};
+use crate::evidence::{Coverage, Frame, Job, Marks};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WatchSettings {
@@ -64,6 +64,9 @@ pub struct WatchMeasurements {
     /// How many more of those there was no room for.
     #[serde(default)]
     pub omitted_spans: u64,
+    /// What `races` checked, and what it could not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
     /// What the findings rest on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Box<Job>>,

@@ -32,7 +32,7 @@ pub fn add(sheet: &mut Sheet, body: &Body) {
     body.latch_runs().iter().for_each(|run| latch(sheet, run));
     body.soak_runs().iter().for_each(|run| soak(sheet, run));
     match body {
-        Body::Watch { measurements, .. } => {
+        Body::Watch { measurements, .. } | Body::Races { measurements, .. } => {
             for time in &measurements.calls {
                 let call = [("call", time.call.as_str())];
                 sheet.add(WATCHED_CALLS, &call, time.count);

@@ -11,6 +11,7 @@ mod hazards;
 mod latch;
 mod lines;
 mod machine;
+mod races;
 pub mod root;
 mod soak;
 pub mod threads;
@@ -85,6 +86,7 @@ pub fn blocks(report: &Report) -> Vec<Block> {
         Body::Latch { measurements, .. } => {
             measurements.runs.iter().flat_map(|run| latch::blocks(report, run)).collect()
         }
+        Body::Races { settings, measurements } => races::blocks(settings, measurements),
         Body::Soak { measurements, .. } => soak::blocks(report, &measurements.runs),
         Body::Watch { settings, measurements } => {
             let dumps = measurements.evidence.iter().flat_map(|job| dump::blocks(&job.dumps));
@@ -101,6 +103,11 @@ pub fn verdict(report: &Report) -> String {
             if measurements.exit_code.is_some_and(|code| code != 0) =>
         {
             "NO CUDA FAULT FOUND".into()
+        }
+        (Body::Races { measurements, .. }, Verdict::Pass)
+            if measurements.exit_code.is_some_and(|code| code != 0) =>
+        {
+            "NO RACE FOUND".into()
         }
         (Body::Explain { .. }, Verdict::Pass)
             if report.findings.iter().any(|finding| {
@@ -134,6 +141,7 @@ pub fn summary(report: &Report) -> String {
         }
         Body::Explain { settings, .. } => units::counted(settings.paths.len() as u64, "file"),
         Body::Watch { measurements, .. } => watch::summary(measurements),
+        Body::Races { measurements, .. } => races::summary(measurements),
         Body::Attach { measurements, .. } => attach::summary(measurements),
         Body::Check { settings, measurements } => check::summary(settings, measurements),
         Body::Calls { measurements, .. } => calls::summary(&measurements.runs),

@@ -5,6 +5,9 @@ use crate::report::model::{Root, What};
 
 /// Where work on the device came from, and then its candidates. The message says the rest.
 pub fn lines(root: &Root) -> Vec<String> {
+    if root.what == What::Race {
+        return root.members.iter().map(super::races::access).collect();
+    }
     if !root.what.is_on_device() {
         return Vec::new();
     }

@@ -40,7 +40,7 @@ pub unsafe fn run(binding: Binding, call: Call, arguments: &Arguments) -> u32 {
     // SAFETY: as the caller promises. The result is that of a `void` function, and nobody reads it.
     let invoke = || unsafe { arguments.invoke(binding.address()) };
     let local = Local::own();
-    let Some(Slots { process, thread, .. }) = local.slots() else { return invoke() };
+    let Some(slots @ Slots { process, thread, .. }) = local.slots() else { return invoke() };
     let all = &process.streams;
     let mut event = CallEvent {
         kind: EventKind::CALLBACK,
@@ -62,7 +62,10 @@ pub unsafe fn run(binding: Binding, call: Call, arguments: &Arguments) -> u32 {
         }
     }
     thread.callback.enter(call, &event);
-    let result = invoke();
+    let result = match local.finds_races.get() {
+        true => crate::races::around_callback(slots, call, binding.slot(), event.extra, invoke),
+        false => invoke(),
+    };
     event.ended_ns = local.now_ns();
     finishes.into_iter().for_each(|(stream, position)| stream.complete(position));
     thread.finish(0, &event);

@@ -61,6 +61,12 @@ pub unsafe fn wrapper(bound: *const AtomicU64, arguments: &Arguments) -> u32 {
         }
         // A call within a call comes from the driver or from another tool, not from the program.
         match local.slots().filter(|slots| slots.thread.call.since_ns().is_none()) {
+            Some(slots)
+                if local.finds_races.get()
+                    && (call.role() != Role::Nccl || slots.thread.nccl.since_ns().is_none()) =>
+            {
+                crate::races::run(local, slots, binding, call, arguments)
+            }
             Some(slots) if call.role() == Role::Nccl => match slots.thread.nccl.since_ns() {
                 Some(_) => pass_on(binding, call, arguments),
                 None => nccl::run(InterceptedCall {
@@ -93,19 +99,19 @@ unsafe fn pass_on(binding: Binding, call: Call, arguments: &Arguments) -> u32 {
 // and in the other modules, rely on that when they read through them.
 impl InterceptedCall<'_> {
     #[inline(always)]
-    fn run(mut self) -> u32 {
+    pub fn run(&mut self) -> u32 {
         let thread = self.slots.thread;
         thread.caller.write(&self.arguments.caller);
         let mut is_followed = false;
         match self.call.role() {
-            Role::Wait | Role::Query => waits::run(&mut self),
-            role if role.queues_work() => work::run(&mut self),
+            Role::Wait | Role::Query => waits::run(self),
+            role if role.queues_work() => work::run(self),
             _ => is_followed = self.run_other(),
         }
         let event = &self.event;
         thread.finish(self.call.number() as usize, event);
         if event.flags.has(Flags::SYNCHRONIZES) {
-            waits::count(&self);
+            waits::count(self);
         }
         let is_slow = self.event.ended_ns - self.event.began_ns >= self.local.threshold_ns.get();
         if is_followed || is_slow || !self.succeeded() || thread.polling.since_ns().is_some() {

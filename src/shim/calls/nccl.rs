@@ -314,7 +314,7 @@ fn describe(intercepted: &InterceptedCall, communicator: u64) {
     }
 }
 
-fn ask(intercepted: &InterceptedCall, communicator: u64) -> Option<(u32, u32)> {
+pub fn ask(intercepted: &InterceptedCall, communicator: u64) -> Option<(u32, u32)> {
     type Getter = unsafe extern "C" fn(u64, &mut u32) -> u32;
     // SAFETY: the loader gives a C string.
     let library =

@@ -10,7 +10,7 @@ use crate::progress::owners::{self, Context};
 use crate::progress::querier;
 
 pub const LEGACY: u64 = 1;
-const PER_THREAD: u64 = 2;
+pub const PER_THREAD: u64 = 2;
 const NON_BLOCKING_FLAG: u32 = 1;
 /// The index of the word of a `CUlaunchConfig` that holds the stream.
 const CONFIGURED_STREAM: usize = 4;

@@ -49,6 +49,13 @@ impl Arguments<'_> {
         self[index] as u32
     }
 
+    /// Runs `body` with the same arguments but for the second.
+    pub fn with_second<T>(&self, second: u64, body: impl FnOnce(&Arguments) -> T) -> T {
+        let mut in_registers = *self.in_registers;
+        in_registers[1] = second;
+        body(&Arguments { in_registers: &in_registers, caller: self.caller })
+    }
+
     /// What the call has written through its first argument.
     ///
     /// # Safety

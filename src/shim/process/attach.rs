@@ -45,6 +45,7 @@ pub fn claim(local: &Local) -> Option<Slots> {
     local.stack.set(sys::keeping_errno(sys::stack_bounds).unwrap_or_default());
     local.threshold_ns.set(header.threshold_ns.load(Relaxed));
     local.has_worked.set(false);
+    local.finds_races.set(header.finds_races.load(Relaxed) != 0);
     local.is_autograd_worker.set(autograd::is_worker(thread));
     local.context.take();
     local.last_stream.take();

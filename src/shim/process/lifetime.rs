@@ -47,6 +47,7 @@ extern "C" fn on_fork() {
     captures::on_fork();
     streams::on_fork();
     querier::on_fork();
+    crate::races::on_fork();
     sys::keeping_errno(admit_helpers);
 }
 

@@ -20,6 +20,7 @@ pub struct Local {
     pub tid: Cell<u32>,
     /// Whether the thread has given the GPU work.
     pub has_worked: Cell<bool>,
+    pub finds_races: Cell<bool>,
     /// Whether it is one of the threads on which PyTorch runs backward passes.
     pub is_autograd_worker: Cell<bool>,
     /// The key of the frames from which it began a backward pass, until it is seen outside that.
@@ -41,6 +42,8 @@ pub struct Local {
     pub nccl: nccl::Caller,
     last_ns: Cell<u64>,
     reading: Cell<Reading>,
+    /// Under `races`, the address and time of its last fault that no guard accounted for.
+    pub last_fault: Cell<(u64, u64)>,
 }
 
 /// The clock and the processor's counter at one moment.

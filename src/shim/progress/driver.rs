@@ -55,6 +55,10 @@ functions! {
     exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(mode: &mut u32);
     function_name = c"cuFuncGetName"(name: &mut *const c_char, function: u64);
     kernel_name = c"cuKernelGetName"(name: &mut *const c_char, kernel: u64);
+    function_parameter = c"cuFuncGetParamInfo"(function: u64, index: usize, offset: &mut usize, size: &mut usize);
+    kernel_parameter = c"cuKernelGetParamInfo"(kernel: u64, index: usize, offset: &mut usize, size: &mut usize);
+    attributes = c"cuPointerGetAttributes"(count: u32, names: *const u32, values: *const *mut u64, pointer: u64);
+    copy = c"cuMemcpyAsync"(to: *mut u8, from: u64, bytes: usize, stream: u64);
 }
 
 static ADDRESSES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) }; SYMBOLS.len()];

@@ -115,6 +115,42 @@ extern "C" fn cuKernelGetName(out: Out<*const c_char>, kernel: Id) -> Code {
     name_of(out, kernel, true)
 }
 
+fn parameter(
+    handle: Id,
+    is_kernel: bool,
+    index: usize,
+    offset: Out<usize>,
+    size: Out<usize>,
+) -> Code {
+    getter(|world| {
+        let function =
+            world.functions.get(&handle).filter(|function| function.is_kernel == is_kernel);
+        let has_arguments = function.ok_or(Code::INVALID_HANDLE)?.program != Program::Fault;
+        (has_arguments && index < 3).then_some(()).ok_or(Code::INVALID_VALUE)?;
+        put(offset, 8 * index).and(put(size, 8))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetParamInfo(
+    function: Id,
+    index: usize,
+    offset: Out<usize>,
+    size: Out<usize>,
+) -> Code {
+    parameter(function, false, index, offset, size)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuKernelGetParamInfo(
+    kernel: Id,
+    index: usize,
+    offset: Out<usize>,
+    size: Out<usize>,
+) -> Code {
+    parameter(kernel, true, index, offset, size)
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuLaunchKernel(
     function: Id,

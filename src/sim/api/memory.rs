@@ -13,6 +13,7 @@ use crate::schedule::Work;
 use crate::world::{Allocation, Id, Memory};
 
 const LEGACY: Id = 0;
+const PAGE: usize = 4096;
 /// A pageable upload of up to this size is staged, and so does not wait.
 const STAGING_BYTES: usize = 1 << 20;
 
@@ -28,8 +29,10 @@ fn allocate(driver: &mut Driver, out: Out<usize>, bytes: usize, kind: Memory) ->
         1..=device::MEMORY_BYTES => {}
         _ => return Err(Code::OUT_OF_MEMORY),
     }
-    let storage = vec![0; bytes.div_ceil(size_of::<u128>())];
-    let address = storage.as_ptr() as usize;
+    // Like the real driver's, a pinned allocation of whole pages starts at a page.
+    let alignment = if kind == Memory::Pinned && bytes.is_multiple_of(PAGE) { PAGE } else { 1 };
+    let storage = vec![0; (bytes + alignment - 1).div_ceil(size_of::<u128>())];
+    let address = (storage.as_ptr() as usize).next_multiple_of(alignment);
     driver.memory.insert(address, Allocation { context, kind, bytes, _storage: storage });
     put(out, address)
 }
@@ -94,23 +97,41 @@ extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<usize>, address: usize, _fla
     )
 }
 
-/// Only the memory type can be asked for. Pageable memory has none.
+/// Only a few attributes can be asked for. Those of pageable memory are all zero.
 #[unsafe(no_mangle)]
-extern "C" fn cuPointerGetAttributes(
+unsafe extern "C" fn cuPointerGetAttributes(
     count: u32,
-    name: &u32,
-    value: &mut Out<u32>,
+    names: *const u32,
+    values: *const *mut u8,
     address: usize,
 ) -> Code {
     const MEMORY_TYPE: u32 = 2;
+    const IS_MANAGED: u32 = 8;
+    const RANGE_START: u32 = 11;
+    const RANGE_SIZE: u32 = 12;
     getter(|world| {
-        (count == 1 && *name == MEMORY_TYPE).then_some(()).ok_or(Code::NOT_SUPPORTED)?;
-        let kind = match world.allocation_at(address).map(|allocation| allocation.kind) {
+        let below = world.memory.range(..=address).next_back();
+        let found = below.filter(|_| world.allocation_at(address).is_some());
+        let (start, bytes) = found.map_or((0, 0), |(&start, allocation)| (start, allocation.bytes));
+        let kind = match found.map(|(_, allocation)| allocation.kind) {
             None => 0,
             Some(Memory::Pinned | Memory::Registered) => 1,
             Some(Memory::Device | Memory::Pooled) => 2,
         };
-        put(value.as_deref_mut(), kind)
+        for index in 0..count as usize {
+            // SAFETY: the caller gives that many names, each with a place of the right type.
+            unsafe {
+                let value = *values.add(index);
+                match *names.add(index) {
+                    MEMORY_TYPE => *value.cast::<u32>() = kind,
+                    IS_MANAGED => *value.cast::<u32>() = 0,
+                    RANGE_START => *value.cast::<usize>() = start,
+                    RANGE_SIZE => *value.cast::<usize>() = bytes,
+                    _ => return Err(Code::NOT_SUPPORTED),
+                }
+            }
+        }
+        Ok(())
     })
 }
 
@@ -211,4 +232,18 @@ extern "C" fn cuMemcpyDtoDAsync_v2(_to: usize, _from: usize, bytes: usize, handl
 #[unsafe(no_mangle)]
 extern "C" fn cuMemsetD8Async(_to: usize, _value: u8, bytes: usize, handle: Id) -> Code {
     call(|driver| transfer(driver, handle, bytes, None))
+}
+
+/// This one does move data if the destination is pageable, so that a kernel's writes can be read.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemcpyAsync(to: usize, from: usize, bytes: usize, handle: Id) -> Code {
+    call(|driver| {
+        let waits = !driver.is_pinned(to);
+        transfer(driver, handle, bytes, waits.then_some(Stalls::Creation))?;
+        if waits {
+            // SAFETY: the caller gives two ranges of that size, and all memory is the host's here.
+            unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes) };
+        }
+        Ok(())
+    })
 }

@@ -22,6 +22,7 @@ mod lines;
 mod marks;
 mod native;
 mod output;
+mod races;
 mod ranks;
 mod stacks;
 mod standstills;

@@ -13,6 +13,9 @@ impl Tracker {
         process.first_work_ns = Some(self.area.first_work_ns.load(Relaxed)).filter(|&ns| ns != 0);
         process.launches_block = self.area.launches_block.load(Relaxed) != 0;
         process.unknown_call = self.area.text(self.area.unknown_call.load(Relaxed));
+        if let Some(races) = &mut self.races {
+            self.history.incidents.new_sites.extend(races.drain(&self.area));
+        }
         let mut events = Vec::new();
         self.area.queue.drain(is_gone, |event| events.push(event));
         let dropped = self.area.queue.dropped_details() + self.area.queue.dropped_failures();

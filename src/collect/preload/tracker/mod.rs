@@ -15,6 +15,7 @@ use super::counts::{self, Publisher};
 use super::graphs::Graphs;
 use super::lines::LineCollector;
 use super::liveness::Liveness;
+use super::races::RaceCollector;
 use super::sites::SiteResolver;
 use super::{Settings, streams};
 use crate::abi::record::Thread;
@@ -39,6 +40,7 @@ pub struct Tracker {
     graphs: Graphs,
     sites: SiteResolver,
     lines: LineCollector,
+    races: Option<RaceCollector>,
     /// Events that the queue had dropped at the last tick.
     dropped: u64,
     names: BTreeMap<u32, String>,
@@ -65,6 +67,7 @@ impl Tracker {
             was_replaced: false,
             communicators: Communicators::default(),
             publisher: Some(Publisher::default()),
+            races: area.has_trace().then(RaceCollector::default),
             settings,
             area,
             liveness,
@@ -80,7 +83,7 @@ impl Tracker {
     }
 
     pub fn into_guest(self) -> Self {
-        Self { publisher: None, ..self }
+        Self { publisher: None, races: None, ..self }
     }
 
     pub fn set_ended_first(&mut self) {

@@ -48,6 +48,7 @@ impl Tracker {
         self.history.process.totals = totals;
         self.history.process.nccl = self.communicators.evidence(&self.area, &self.graphs);
         self.lines.count(&self.area, &mut self.history.process);
+        self.history.process.races = self.races.as_ref().map(|races| races.evidence(&self.area));
         if self.settings.keeps_timeline {
             let recent =
                 self.area.used_threads().iter().flat_map(Thread::recent).filter_map(|event| {
