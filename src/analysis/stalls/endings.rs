@@ -44,7 +44,10 @@ fn is_suspect(diagnosis: &Diagnosis, context: Context) -> bool {
 pub(super) fn judge_overdue(diagnosis: &mut Diagnosis, context: Context) {
     let interruption = diagnosis.wait.as_ref().and_then(|wait| wait.interruption);
     let was_killed = matches!(interruption, Some(Interruption::Ending(Ending::Killed(_))));
-    if is_suspect(diagnosis, context) && (was_killed || has_failed(context)) {
+    if was_killed && diagnosis.severity == Severity::Error {
+        // The kill adds nothing to what the timeout has shown.
+        diagnosis.wait.iter_mut().for_each(|wait| wait.interruption = None);
+    } else if is_suspect(diagnosis, context) && (was_killed || has_failed(context)) {
         diagnosis.raise_to_error();
     }
 }

@@ -152,9 +152,13 @@ fn with_wait(mut finding: Finding, diagnosis: &Diagnosis, wait: &Waiting) -> Fin
             }
             Interruption::Ending(ending) => ("exit", format!("the program {}", nccl::fate(ending))),
         };
-        finding = finding
-            .detail(format!("The wait had lasted {time} when {how}."))
-            .evidence("interrupted_by", name);
+        let sentence = match (wait.source, interruption) {
+            (Source::Timeout, Interruption::Ending(Ending::Killed(_))) => {
+                "The program was killed while it was still waiting.".into()
+            }
+            _ => format!("The wait had lasted {time} when {how}."),
+        };
+        finding = finding.detail(sentence).evidence("interrupted_by", name);
         finding = finding.details(
             (wait.is_usual && diagnosis.severity != Severity::Error)
                 .then_some("Waits of this length had been usual at that line."),

@@ -12,7 +12,7 @@ pub fn blocks(seen: &WatchMeasurements, duration_s: f64) -> Vec<Block> {
         let names = if line.through.is_empty() { &line.calls } else { &line.through };
         let through = names.join(", ") + if line.hidden { " (hidden)" } else { "" };
         let place = line.location.as_ref().map_or("unknown".into(), Frame::short);
-        let share = format!("{:.0}%", 100.0 * line.total_ms / run_ms.max(line.total_ms / 1e4));
+        let share = format!("{:.0}%", 100.0 * (line.total_ms / run_ms.max(1e-3)).clamp(0.0, 1e4));
         vec![place, units::count(line.count), total, share, max, idle, through]
     };
     let mut blocks = Vec::new();

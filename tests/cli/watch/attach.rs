@@ -73,12 +73,8 @@ fn threads_that_spin_in_the_driver_or_in_nccl_are_no_progress() {
     let script = "cc -shared -fPIC -DDRIVER $0 -o libcuda.so.1 && cc -shared -fPIC -DNCCL $0 -o libnccl.so.2 \
               && cc -g -pthread $0 ./libcuda.so.1 ./libnccl.so.2 && exec ./a.out $1";
     for (argument, kind) in [("", "long-wait"), ("sleeps", "standstill")] {
-        let mut command = Command::new("sh");
-        let running = Running::start(
-            command
-                .args(["-c", script, &format!("{ROOT}/{source}"), argument])
-                .current_dir(&scratch.0),
-        );
+        let running =
+            scratch.start_bare(&["sh", "-c", script, &format!("{ROOT}/{source}"), argument]);
         await_text(&running, "started");
         let report = attach_until(&running, 0, has(kind));
         expect_at(&only(&report, kind)["root"], source, "waits");

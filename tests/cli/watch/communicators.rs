@@ -145,5 +145,5 @@ fn the_documented_recipe_for_many_hosts_runs() {
     scratch.compile("communicators.c", "-pthread ./libnccl.so.2 -Wl,-rpath,. -lcuda");
     let mut command = shell(&format!("set -e; PATH=${{0%/*}}:$PATH; {srun}\n{recipe}"));
     let outcome = Running::start(command.current_dir(&scratch.0)).finish().expect(1);
-    assert!(outcome.stdout.contains("rank 1 disagrees"), "{}", outcome.stdout);
+    assert!(outcome.stdout.contains("rank 1 calls a collective with"), "{}", outcome.stdout);
 }

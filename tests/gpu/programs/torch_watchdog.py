@@ -20,7 +20,7 @@ import torch.distributed as dist  # noqa: E402
 
 
 def upload_checkpoint():
-    Path(os.environ["READY"]).touch()
+    Path(os.environ.get("READY", "/dev/null")).touch()
     time.sleep(120)  # uploads
 
 
