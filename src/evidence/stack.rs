@@ -96,6 +96,7 @@ impl Stacks {
                 .map_or(0, |numbered| numbered.0);
             let is_kept = |(index, frame): &(usize, &Frame)| {
                 frame.is_users()
+                    || frame.starts_worker()
                     || Place::depends_on(frame)
                     || (location.saturating_sub(KEPT_CALLEES)..=location).contains(index)
             };

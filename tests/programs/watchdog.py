@@ -1,7 +1,8 @@
 """Three ranks on the stand-in for NCCL, of which rank 1 is late: watchdog.py SCENE
 
-Without RANK it starts all three. Once the test has created the file `release`, a watchdog aborts the
-communicator, or in the scene `arrives` rank 1 goes on. A comment marks each line that a test expects.
+Without RANK it starts all three. Once the test has created the file `release`, a watchdog aborts
+the communicator, or in the scene `arrives` rank 1 goes on. A comment marks each line that a test
+expects.
 """
 
 import ctypes

@@ -1,6 +1,6 @@
 """Three ranks of DDP, of which rank 1 sticks in an upload: torch_watchdog.py TIMEOUT_SECONDS
 
-PyTorch's watchdog ends the job after the timeout. The file that READY names appears once it is stuck.
+PyTorch's watchdog ends the job after the timeout. The file that READY names appears at the upload.
 """
 
 import datetime
