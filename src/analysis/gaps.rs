@@ -29,7 +29,7 @@ fn is_gated(job: &Job) -> bool {
 }
 
 /// A gate that could not look must not let anything through.
-fn gap_severity(is_gated: bool) -> Severity {
+pub(super) fn gap_severity(is_gated: bool) -> Severity {
     if is_gated { Severity::Error } else { Severity::Warning }
 }
 

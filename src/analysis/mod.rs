@@ -52,7 +52,7 @@ pub fn findings(job: &Job) -> Vec<Finding> {
 }
 
 pub fn describe(diagnoses: &[Diagnosis], job: &Job) -> Vec<Finding> {
-    let gaps = ranks::gaps(job)
+    let gaps = ranks::gaps::findings(job)
         .chain(gaps::findings(job))
         .chain(job.snapshots.iter().flat_map(attached::gaps));
     diagnoses.iter().map(words::finding).chain(gaps).collect()

@@ -24,7 +24,7 @@ int ncclReduceConfig(void*, void*, size_t count, int type, int op, int root, voi
 int ncclBroadcast(void*, void*, size_t count, int type, int root, void* communicator, void* stream);
 int ncclBlueReduce(void* communicator, void* stream);
 
-enum { SIZE = 3, UINT8 = 1, FLOAT32 = 7, IN_PROGRESS = 7 };
+enum { SIZE = 3, UINT8 = 1, FLOAT32 = 7, NO_TYPE = 99, INVALID_ARGUMENT = 4, IN_PROGRESS = 7 };
 
 static int rank, is_faulty, strays;
 
@@ -56,6 +56,15 @@ static void simulated(void) {
         CHECK(ncclGroupSimulateEnd(NULL));
     }
     REDUCE(all, 8 + strays);  // follows an estimate
+}
+
+// The refused call would have been the last of a block.
+static void refused(void) {
+    void* quick = join(SIZE, (Id){"#quick"});
+    for (int i = 0; i < 2047; i++) REDUCE(quick, 8);
+    if (rank == 1) EXPECT(ncclAllReduce(NULL, NULL, 8, NO_TYPE, 0, quick, stream) == INVALID_ARGUMENT);
+    REDUCE(quick, 8);
+    REDUCE(quick, 9 + strays);  // follows a refusal
 }
 
 static void broadcasts(void) {
@@ -175,6 +184,7 @@ static void unknown_in_group(void) { unknown_collective(1); }
 static int play(int count, char** words) {
     SCENE(configured);
     SCENE(simulated);
+    SCENE(refused);
     SCENE(broadcasts);
     SCENE(grouped_splits);
     SCENE(grouped_shrinks);

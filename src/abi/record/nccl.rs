@@ -66,6 +66,8 @@ pub enum NcclPayload {
     },
     Failed {
         communicator: u64,
+        /// Whether NCCL rejected an argument, which it does before it queues anything.
+        was_refused: bool,
     },
     /// The launch of a graph that may hold transfers.
     Replayed {
@@ -121,7 +123,7 @@ impl NcclEvent {
             Other { communicator } => (6, [communicator, 0, 0, 0]),
             Created { out, communicator } => (7, [out, communicator, 0, 0]),
             Described { communicator, rank, size } => (8, [communicator, 0, pair(rank, size), 0]),
-            Failed { communicator } => (9, [communicator, 0, 0, 0]),
+            Failed { communicator, was_refused } => (9, [communicator, was_refused.into(), 0, 0]),
             Replayed { graph, op } => (10, [graph, op.0, 0, 0]),
         };
         CallEvent {
@@ -162,7 +164,7 @@ impl NcclEvent {
             6 => Other { communicator: first },
             7 => Created { out: first, communicator: second },
             8 => Described { communicator: first, rank: low, size: high },
-            9 => Failed { communicator: first },
+            9 => Failed { communicator: first, was_refused: second != 0 },
             10 => Replayed { graph: first, op: OpRef(second) },
             _ => return None,
         };
@@ -195,7 +197,7 @@ mod tests {
             Other { communicator },
             Created { out, communicator },
             Described { communicator, rank: 7, size: 8 },
-            Failed { communicator },
+            Failed { communicator, was_refused: true },
             Replayed { graph: out, op },
         ] {
             let call = Call::NcclSend;

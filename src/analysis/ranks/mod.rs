@@ -1,5 +1,6 @@
 //! What the ranks of a job show when they are taken together, whether or not anything waits.
 
+pub mod gaps;
 pub mod join;
 pub mod meetings;
 pub mod mismatch;
@@ -10,8 +11,7 @@ use super::diagnosis::{Diagnosis, State};
 use super::problem::{Meeting, Problem};
 use super::words::nccl as words;
 use crate::evidence::{Ending, Job, Lane, Process, Stacks};
-use crate::report::model::{Cause, Finding, Kind, Root, Severity, What, process_name};
-use crate::units;
+use crate::report::model::{Cause, Kind, Root, Severity, What};
 use meetings::Member;
 
 /// As much of a process as a finding about its rank needs.
@@ -54,11 +54,6 @@ pub fn diagnose(job: &Job, known: &[Diagnosis]) -> Vec<Diagnosis> {
     all
 }
 
-/// What could not be compared.
-pub fn gaps(job: &Job) -> impl Iterator<Item = Finding> {
-    unseen(job).into_iter().chain(too_many(job))
-}
-
 /// A rank that ended of itself, and left the others in a collective until they too were ended.
 fn ended_rank(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Diagnosis> {
     let process = |member: &Member| &job.processes[member.process];
@@ -89,24 +84,4 @@ fn ended_rank(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Diagnosis> {
             .cause(Cause::RankEnded)
             .root(root),
     )
-}
-
-fn too_many(job: &Job) -> Option<Finding> {
-    let first = job.processes.iter().find(|process| process.nccl.is_partial)?;
-    let (name, count) = (process_name(first.pid, first.rank), first.nccl.communicators.len());
-    let message = format!("{name} has made more than {} communicators", units::count(count as u64));
-    let finding = Finding::warning(Kind::Incomplete, message)
-        .detail("The collectives of the later ones were not compared, but a hang still shows where each rank is.")
-        .remedy("Make each communicator once, and use it again.");
-    Some(finding.cause(Cause::RecordFull))
-}
-
-fn unseen(job: &Job) -> Option<Finding> {
-    let first = job.processes.iter().find(|process| process.nccl.is_unseen)?;
-    let message =
-        format!("the NCCL calls of {} could not be seen", process_name(first.pid, first.rank));
-    let finding = Finding::warning(Kind::Incomplete, message)
-        .detail("It has NCCL's kernels, so NCCL is probably linked statically. Its collectives were not compared, but a hang still shows where each rank is.")
-        .remedy("Link NCCL as a shared library. For PyTorch, use a wheel, or build with USE_SYSTEM_NCCL=1.");
-    Some(finding.cause(Cause::UnseenNccl))
 }

@@ -59,7 +59,7 @@ struct Member {
     serial: Serial,
     communicator: Communicator,
     origin: Origin,
-    /// The collectives that do not fill a block yet.
+    /// The collectives of its last block.
     open: Vec<Collective>,
     /// What a loop that asks for its state is waiting for.
     last_call: CallId,
@@ -168,7 +168,11 @@ impl Communicators {
             NcclPayload::Described { communicator, rank, size } => {
                 self.on_described(communicator, rank, size)
             }
-            NcclPayload::Failed { communicator } => self.on_failure(event, communicator),
+            NcclPayload::Failed { communicator, was_refused } => {
+                if !(was_refused && self.take_back(event, communicator)) {
+                    self.on_failure(event, communicator);
+                }
+            }
             NcclPayload::Replayed { graph, op } => {
                 for transfer in graphs.transfers(graph) {
                     self.count(transfer, call_id(event), Work::InGraph(op));
@@ -267,11 +271,11 @@ impl Communicators {
             _ if terms.count == 0 => return,
             _ => {
                 let position = communicator.collectives.length + open.len() as u64;
-                open.push((terms, stack));
                 if open.len() == BLOCK {
                     communicator.collectives.push(open);
                     open.clear();
                 }
+                open.push((terms, stack));
                 (Lane::Collective, position)
             }
         };
@@ -396,6 +400,26 @@ impl Communicators {
             }
             None => self.has_stranger |= size > 1 && !self.has_too_many,
         }
+    }
+
+    /// Undoes the count of a transfer that NCCL has refused. Says whether that was possible.
+    fn take_back(&mut self, event: &NcclEvent, handle: u64) -> bool {
+        let is_counted = |&index: &usize| {
+            event.call.transfer().is_some() && self.all[index].last_call == call_id(event)
+        };
+        let Some(index) = self.index_of_handle(handle).filter(is_counted) else { return false };
+        let place = self.recent.iter().rposition(|recent| recent.call == call_id(event));
+        let Some(Recent { lane, terms, .. }) = place.and_then(|place| self.recent.remove(place))
+        else {
+            return true;
+        };
+        let Member { communicator, open, .. } = &mut self.all[index];
+        if lane == Lane::Collective {
+            open.pop();
+        } else if let Some(counts) = communicator.peers.get_mut(&terms.root.to_string()) {
+            counts[usize::from(terms.call == Call::NcclRecv)] -= 1;
+        }
+        true
     }
 
     fn on_failure(&mut self, event: &NcclEvent, handle: u64) {

@@ -93,6 +93,7 @@ pub enum Cause {
     LiveGraph,
     NcclCall,
     UnseenNccl,
+    Miscounted,
     UnseenRanks,
     MissingReport,
     StaleReport,

@@ -17,6 +17,7 @@ use crate::process::sys;
 use crate::stacks::sites::Depth;
 
 const SUCCESS: u32 = 0;
+const INVALID_ARGUMENT: u32 = 4;
 /// A communicator that does not block has taken the call on.
 const IN_PROGRESS: u32 = 7;
 const SHRINK_ABORT: u32 = 1;
@@ -82,7 +83,10 @@ pub fn run(mut intercepted: InterceptedCall) -> u32 {
     match code {
         SUCCESS | IN_PROGRESS if call.transfer().is_some() || is_bracket => {}
         SUCCESS | IN_PROGRESS => follow_creation(&intercepted, code),
-        _ => tell(&intercepted, NcclPayload::Failed { communicator: intercepted.event.object }),
+        _ => {
+            let (communicator, was_refused) = (intercepted.event.object, code == INVALID_ARGUMENT);
+            tell(&intercepted, NcclPayload::Failed { communicator, was_refused })
+        }
     }
     if !is_grouped {
         caller.may_launch.set(false);

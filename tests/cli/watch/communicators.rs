@@ -88,7 +88,35 @@ fn a_revoked_communicator_can_be_split_and_settles_no_collective() {
 
 #[test]
 fn communicators_with_one_unique_id_stay_apart() {
-    expect_mismatch_only_if_faulty("fixed_id", "different-count", "reduces under a fixed id");
+    // Nothing says which ranks the pairs have, so they are not compared.
+    finding(&job("", &["fixed_id"], None, 0), "incomplete", "miscounted");
+    let report = job("", &["fixed_id", "faulty"], None, 0);
+    expect_rank_1_at(only(&report, "collective-mismatch"), "reduces under a fixed id");
+}
+
+#[test]
+fn a_gate_on_mismatches_fails_where_collectives_were_not_compared() {
+    for (scene, cause) in
+        [("unknown", "unseen-nccl"), ("churns_used", "record-full"), ("fixed_id", "miscounted")]
+    {
+        for gate in ["--fail-on collective-mismatch", "--baseline baseline --update-baseline"] {
+            let found = finding(&job(gate, &[scene], None, 1), "incomplete", cause);
+            assert_eq!(found["severity"], "error");
+        }
+    }
+    finding(&job("--fail-on deadlock", &["unknown"], None, 0), "incomplete", "unseen-nccl");
+}
+
+#[test]
+fn a_call_that_nccl_refuses_is_not_counted_and_the_rest_are_compared() {
+    let report = job("--fail-on collective-mismatch", &["refused"], None, 0);
+    assert_eq!(report["findings"], serde_json::json!([]));
+    let found = finding(
+        &job("", &["refused", "faulty"], None, 0),
+        "collective-mismatch",
+        "different-count",
+    );
+    expect_rank_1_at(&found, "follows a refusal");
 }
 
 #[test]
@@ -128,6 +156,7 @@ fn a_kernel_that_no_counted_call_explains_is_a_gap_and_no_mismatch() {
     for scene in ["unknown", "unknown_in_group"] {
         let found = finding(&job("", &[scene], None, 0), "incomplete", "unseen-nccl");
         assert!(found["message"].as_str().unwrap().contains("rank 1"), "{found:#}");
+        assert!(!found["detail"].as_str().unwrap().contains("statically"), "{found:#}");
     }
 }
 
