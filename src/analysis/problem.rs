@@ -206,6 +206,8 @@ pub struct Meeting {
     pub location: Option<Frame>,
     /// The ranks that have entered it.
     pub waiters: Vec<u32>,
+    /// Whether the ranks are numbered as in its communicator, since their numbers in the job are not known.
+    pub has_own_numbers: bool,
 }
 
 #[derive(Clone)]
@@ -228,6 +230,8 @@ pub struct MissingRank {
     pub ending: Option<Ending>,
     /// Where it is, or where it last was.
     pub place: Option<String>,
+    /// The other missing ranks of its process.
+    pub siblings: Vec<u32>,
     /// Where the other missing ranks are, and its own workers with their numbers.
     pub others: Option<String>,
     pub workers: Vec<(u64, String)>,

@@ -40,7 +40,7 @@ pub fn of_node(scene: &Scene, node: Node) -> Root {
     let Some(thread) = scene.thread(node) else {
         return match node.part {
             Part::Thread(tid) => Root { tid: Some(tid), ..root(What::Thread) },
-            Part::Rank => root(What::Rank),
+            Part::Rank { number, .. } => Root::new(What::Rank, state.pid, Some(number)),
             Part::Meeting(index) => super::stalls::ranks::root(scene, &scene.meetings.all[index]),
             Part::Gil => Root { name: Some("the GIL".into()), ..root(What::Lock) },
             Part::Lock(address) => {

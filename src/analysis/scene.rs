@@ -30,8 +30,11 @@ pub enum Part {
     Lock(u64),
     /// The meeting with this index. Its node belongs to its first waiter.
     Meeting(usize),
-    /// The whole process, as a rank that is missed.
-    Rank,
+    /// A rank that is missed, with the thread that should enter for it.
+    Rank {
+        number: u32,
+        tid: Option<u32>,
+    },
 }
 
 pub struct Scene<'a> {
@@ -100,6 +103,13 @@ impl<'a> Scene<'a> {
     pub fn meeting(&self, node: Node) -> Option<&Meeting<'a>> {
         let Part::Meeting(index) = node.part else { return None };
         self.meetings.all.get(index)
+    }
+
+    /// The number by which a rank of a meeting is known. It may not have joined the communicator yet.
+    pub fn number(&self, meeting: &Meeting, (process, rank): (usize, u32)) -> u32 {
+        let label = self.processes[process].state.rank;
+        let member = self.meetings.members[&meeting.communicator].get(&rank);
+        member.map_or(rank, |member| member.communicator.number(label))
     }
 
     /// Whether it is a transfer that no rank is known to have finished.

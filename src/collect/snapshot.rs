@@ -102,6 +102,7 @@ impl Draft {
             add_threads(state, threads);
         }
         drop_ranks_of_launchers(&mut self.snapshot.processes);
+        self.snapshot.number_ranks();
         self.snapshot
     }
 }
@@ -114,7 +115,7 @@ fn drop_ranks_of_launchers(states: &mut [ProcessState]) {
     }
     for state in states.iter_mut().filter(|state| !state.nccl.is_in_use()) {
         let is_launcher = |own: &mut u32| {
-            children.get(&state.pid).is_some_and(|it| it.iter().any(|rank| rank != own))
+            children.get(&state.pid).is_some_and(|ranks| ranks.iter().any(|rank| rank != own))
         };
         state.rank.take_if(is_launcher);
     }
@@ -122,7 +123,8 @@ fn drop_ranks_of_launchers(states: &mut [ProcessState]) {
 
 fn add_threads(state: &mut ProcessState, views: Vec<ThreadView>) {
     let mut ids: HashMap<Vec<Frame>, StackId> = HashMap::new();
-    let indices: HashMap<u32, usize> = state.threads.iter().map(|it| it.tid).zip(0..).collect();
+    let indices: HashMap<u32, usize> =
+        state.threads.iter().map(|thread| thread.tid).zip(0..).collect();
     for view in views {
         let index = indices.get(&view.tid).copied().unwrap_or_else(|| {
             state.threads.push(Thread { tid: view.tid, ..Thread::default() });

@@ -12,6 +12,7 @@ mod incident;
 mod interval;
 mod lines;
 mod nccl;
+mod numbering;
 mod origin;
 mod races;
 mod run;

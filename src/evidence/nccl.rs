@@ -37,6 +37,12 @@ pub struct Communicator {
     pub handle: u64,
     pub rank: u32,
     pub size: u32,
+    /// Its rank in the communicator that spans the job, where the launcher's variables do not give it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_rank: Option<u32>,
+    /// The communicator that it was made from, as an index into [`Nccl::communicators`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<usize>,
     /// The thread that used it last.
     pub tid: u32,
     pub collectives: Sequence,

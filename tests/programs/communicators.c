@@ -2,6 +2,7 @@
 //
 // Each scene is correct, unless `faulty` is given. Then rank 1 strays.
 
+#include <pthread.h>
 #include <sys/wait.h>
 
 #include "scene.h"
@@ -23,6 +24,7 @@ int ncclReduce(void*, void*, size_t count, int type, int op, int root, void* com
 int ncclReduceConfig(void*, void*, size_t count, int type, int op, int root, void* communicator, void* stream, void*);
 int ncclBroadcast(void*, void*, size_t count, int type, int root, void* communicator, void* stream);
 int ncclBlueReduce(void* communicator, void* stream);
+int cuCtxGetCurrent(void** context);
 
 enum { SIZE = 3, UINT8 = 1, FLOAT32 = 7, NO_TYPE = 99, INVALID_ARGUMENT = 4, IN_PROGRESS = 7 };
 
@@ -181,6 +183,43 @@ static void unknown_collective(int is_grouped) {
 static void unknown(void) { unknown_collective(0); }
 static void unknown_in_group(void) { unknown_collective(1); }
 
+// The ranks are threads of one process, and the first collective may be the one that is missed.
+static void *gpus[SIZE], *context;
+static int first_steps;
+
+static void* drive_gpu(void* index) {
+    void *own, *communicator = gpus[(long)index];
+    CHECK(cuCtxSetCurrent(context) || cuStreamCreate(&own, NON_BLOCKING));
+    for (int step = 0; step <= first_steps; step++) {
+        if (is_faulty && (long)index == 1 && step == first_steps) pause();  // holds its thread
+        CHECK(ncclAllReduce(NULL, NULL, 8, FLOAT32, 0, communicator, own));
+        CHECK(cuStreamSynchronize(own));
+    }
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t all[SIZE];
+    CHECK(cuCtxGetCurrent(&context) || ncclCommInitAll(gpus, SIZE, NULL));
+    for (long i = 0; i < SIZE; i++) CHECK(pthread_create(all + i, NULL, drive_gpu, (void*)i));
+    for (int i = 0; i < SIZE; i++) CHECK(pthread_join(all[i], NULL));
+}
+
+static void threads_later(void) { first_steps = 2, threads(); }
+
+// One task of two, each with two GPUs. The second never enters for its first GPU if it is faulty.
+static void task(void) {
+    void *own[2], *streams[2];
+    int first = 2 * atoi(getenv("SLURM_PROCID"));
+    for (int i = 0; i < 2; i++) {
+        CHECK(cuStreamCreate(streams + i, NON_BLOCKING));
+        EXPECT(ncclCommInitRankConfig(own + i, 4, (Id){"tasks"}, first + i, "blocking") == 0);
+    }
+    CHECK(ncclGroupStart());
+    for (int i = is_faulty && first; i < 2; i++) CHECK(ncclAllReduce(NULL, NULL, 8, FLOAT32, 0, own[i], streams[i]));
+    CHECK(ncclGroupEnd() || cuCtxSynchronize());
+}
+
 static int play(int count, char** words) {
     SCENE(configured);
     SCENE(simulated);
@@ -195,6 +234,9 @@ static int play(int count, char** words) {
     SCENE(churns_used);
     SCENE(non_blocking);
     SCENE(reduces);
+    SCENE(threads);
+    SCENE(threads_later);
+    SCENE(task);
     SCENE(window);
     SCENE(unknown);
     SCENE(unknown_in_group);
@@ -202,12 +244,13 @@ static int play(int count, char** words) {
 }
 
 int main(int count, char** words) {
-    int processes = strstr(words[1], "grouped_") ? 1 : SIZE + !strcmp(words[1], "grows"), status, worst = 0;
+    int is_alone = strstr(words[1], "grouped_") || strstr(words[1], "threads") || !strcmp(words[1], "task");
+    int processes = is_alone ? 1 : SIZE + !strcmp(words[1], "grows"), status, worst = 0;
     is_faulty = count > 2;
-    CHECK(system("mkdir a b c d"));
+    CHECK(system("mkdir -p a b c d"));
     for (rank = 0; rank < processes; rank++) {
         if (fork()) continue;
-        if (processes > 1) setenv("RANK", (char[]){'0' + rank, 0}, 1);
+        if (processes > 1 && !getenv("SLURM_PROCID")) setenv("RANK", (char[]){'0' + rank, 0}, 1);
         strays = is_faulty && rank == 1;
         start();
         return play(count, words) || cuStreamSynchronize(stream);

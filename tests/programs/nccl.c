@@ -42,9 +42,13 @@ typedef struct {
     volatile uint64_t cells[LANES][32];
 } Communicator;
 
-static struct { Communicator* communicator; int lane; void* stream; } pending[16];
+typedef struct { Communicator* communicator; int lane; void* stream; } Transfer;
+typedef struct { Transfer transfers[16]; int count; void* context; } Group;
+
+static __thread Group group;
 static struct { Communicator *parent, **out; int colour, key; } splits[16];
-static int depth, pending_count, split_count;
+static __thread int depth;
+static int split_count;
 
 static void* release(void* argument) {
     for (Communicator* c = argument;; usleep(1000)) {
@@ -100,11 +104,11 @@ static Id child_id(Communicator* parent, int number) {
 
 int ncclCommInitRank(Communicator** out, int size, Id id, int rank) { return join(out, size, id, rank); }
 
-// It never blocks, whatever the configuration says.
+// It never waits for the other ranks. With any configuration, its later calls block.
 int ncclCommInitRankConfig(Communicator** out, int size, Id id, int rank, void* config) {
     *out = make(size, id, rank);
-    (*out)->is_non_blocking = 1;
-    return IN_PROGRESS;
+    (*out)->is_non_blocking = !config;
+    return config ? 0 : IN_PROGRESS;
 }
 
 int ncclCommGetAsyncError(Communicator* c, int* state) {
@@ -165,18 +169,19 @@ int ncclCommDestroy(Communicator* c) {
 }
 
 static int flush(void) {
-    static void *library, *kernel, *function;
+    static __thread void *library, *kernel, *function;
+    Transfer* pending = group.transfers;
     if (!library) {
         EXPECT(!cuLibraryLoadData(&library, "", NULL, NULL, 0, NULL, NULL, 0));
         EXPECT(!cuLibraryGetKernel(&kernel, library, "ncclDevKernel_latch") && !cuKernelGetFunction(&function, kernel));
     }
     // A group's transfers all begin before any waits.
-    for (int i = 0; i < pending_count; i++) {
+    for (int i = 0; i < group.count; i++) {
         Communicator* c = pending[i].communicator;
         int lane = pending[i].lane;
         EXPECT(!cuStreamWriteValue32_v2(pending[i].stream, &c->shared->reached[lane][c->rank], ++c->entered[lane], 0));
     }
-    for (int i = 0; i < pending_count; i++) {
+    for (int i = 0; i < group.count; i++) {
         Communicator* c = pending[i].communicator;
         uint64_t cell = (uint64_t)c->cells[pending[i].lane], timeout_ns = 120e9;
         void* values[] = {&cell, &c->entered[pending[i].lane], &timeout_ns};
@@ -184,37 +189,39 @@ static int flush(void) {
                    ? !cuStreamWaitValue32_v2(pending[i].stream, (void*)cell, c->entered[pending[i].lane], 0)
                    : !cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, pending[i].stream, values, NULL));
     }
-    return pending_count = 0;
+    return group.count = 0;
 }
 
-static void* flush_in(void* context) {
-    Communicator* c = pending[0].communicator;
-    EXPECT(!cuCtxSetCurrent(context) && !flush());
+static void* flush_copy(void* copy) {
+    group = *(Group*)copy;
+    free(copy);
+    Communicator* c = group.transfers[0].communicator;
+    EXPECT(!cuCtxSetCurrent(group.context) && !flush());
     c->is_launching = 0;
     return NULL;
 }
 
 // A communicator that does not block launches on a thread of its own.
 static int launch(void) {
-    if (!pending_count || !pending[0].communicator->is_non_blocking) return flush();
-    void* context;
+    if (!group.count || !group.transfers[0].communicator->is_non_blocking) return flush();
     pthread_t thread;
-    pending[0].communicator->is_launching = 1;
-    EXPECT(!cuCtxGetCurrent(&context) && !pthread_create(&thread, NULL, flush_in, context));
+    group.transfers[0].communicator->is_launching = 1;
+    EXPECT(!cuCtxGetCurrent(&group.context));
+    EXPECT(!pthread_create(&thread, NULL, flush_copy, memcpy(malloc(sizeof group), &group, sizeof group)));
+    group.count = 0;
     return IN_PROGRESS;
 }
 
 static int transfer(Communicator* c, int type, int lane, void* stream) {
     if (type > 11) return INVALID_ARGUMENT;
     if (!c->shared) return 0;
-    pending[pending_count].communicator = c, pending[pending_count].lane = lane;
-    pending[pending_count++].stream = stream;
+    group.transfers[group.count++] = (Transfer){c, lane, stream};
     return depth ? 0 : launch();
 }
 
 int ncclGroupStart(void) { return depth++, 0; }
 int ncclGroupEnd(void) { return --depth ? 0 : finish_splits() + launch(); }
-int ncclGroupSimulateEnd(void* estimate) { return --depth ? 0 : (pending_count = 0); }
+int ncclGroupSimulateEnd(void* estimate) { return --depth ? 0 : (group.count = 0); }
 
 int ncclAllReduce(void* in, void* out, size_t count, int type, int op, Communicator* c, void* stream) {
     return transfer(c, type, 0, stream);

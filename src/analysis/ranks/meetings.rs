@@ -24,8 +24,8 @@ pub struct Meeting<'a> {
     pub missing: Vec<(usize, u32)>,
     /// The ranks of the communicator of which nothing is known.
     pub unseen: Vec<u32>,
-    /// The processes whose evidence is older than that of the others.
-    pub stale: Vec<usize>,
+    /// Those whose evidence is older than that of the others, each with its rank.
+    pub stale: Vec<(usize, u32)>,
 }
 
 #[derive(Default)]
@@ -41,11 +41,11 @@ impl<'a> Meetings<'a> {
         let mut waiters = BTreeMap::<_, Vec<_>>::new();
         for (process, state) in states.iter().enumerate() {
             for entry in &state.nccl.unfinished {
-                if let Some(it) =
-                    state.nccl.communicators.get(entry.communicator).filter(|it| is_counted(it))
+                if let Some(communicator) =
+                    state.nccl.communicators.get(entry.communicator).filter(|own| is_counted(own))
                 {
                     waiters
-                        .entry((it.id, entry.lane, entry.position))
+                        .entry((communicator.id, entry.lane, entry.position))
                         .or_default()
                         .push((process, entry));
                 }
@@ -68,9 +68,11 @@ impl<'a> Meetings<'a> {
     }
 }
 
-/// Whether a process waits in a later call that did not wait in the one before.
+/// Whether a rank waits in a later call that did not wait in the one before.
 fn has_others(before: &Meeting, waiters: &[(usize, &Entry)]) -> bool {
-    waiters.iter().any(|it| before.waiters.binary_search_by_key(&it.0, |known| known.0).is_err())
+    let place = |&(process, entry): &(usize, &Entry)| (process, entry.communicator);
+    let known: HashSet<_> = before.waiters.iter().map(place).collect();
+    waiters.iter().any(|waiter| !known.contains(&place(waiter)))
 }
 
 fn is_counted(communicator: &Communicator) -> bool {
@@ -83,7 +85,7 @@ pub fn members<'a>(
 ) -> HashMap<u64, BTreeMap<u32, Member<'a>>> {
     let mut members = HashMap::<_, BTreeMap<_, _>>::new();
     for (process, communicators) in processes.enumerate() {
-        for communicator in communicators.iter().filter(|it| is_counted(it)) {
+        for communicator in communicators.iter().filter(|own| is_counted(own)) {
             members
                 .entry(communicator.id)
                 .or_default()
@@ -99,10 +101,12 @@ pub const MOST_RANKS: u32 = 1 << 20;
 impl<'a> Meeting<'a> {
     /// Whether the node is the operation or the thread with which a process waits in it.
     pub fn has_waiter(&self, node: Node) -> bool {
-        let start = self.waiters.partition_point(|it| it.0 < node.process);
-        let mut own = self.waiters[start..].iter().take_while(|it| it.0 == node.process);
-        own.any(|(_, it)| {
-            it.op.map(Part::Op) == Some(node.part) || it.tid.map(Part::Thread) == Some(node.part)
+        let start = self.waiters.partition_point(|(process, _)| *process < node.process);
+        let mut own =
+            self.waiters[start..].iter().take_while(|(process, _)| *process == node.process);
+        own.any(|(_, entry)| {
+            entry.op.map(Part::Op) == Some(node.part)
+                || entry.tid.map(Part::Thread) == Some(node.part)
         })
     }
 
@@ -112,21 +116,25 @@ impl<'a> Meeting<'a> {
         (communicator, lane, position): (u64, Lane, u64),
         waiters: Vec<(usize, &'a Entry)>,
     ) -> Self {
-        let size = members.values().next().map_or(0, |it| it.communicator.size).min(MOST_RANKS);
+        let size =
+            members.values().next().map_or(0, |member| member.communicator.size).min(MOST_RANKS);
         let (ranks, settled) = match lane {
             Lane::Pair(from, to) => (vec![from, to], None),
-            _ => ((0..size).collect(), members.values().map(|it| it.communicator.settled).max()),
+            _ => (
+                (0..size).collect(),
+                members.values().map(|member| member.communicator.settled).max(),
+            ),
         };
         let outsiders =
             if lane == Lane::Creation { outsiders(states, members) } else { HashMap::new() };
         let (mut missing, mut unseen, mut stale) = (Vec::new(), Vec::new(), Vec::new());
         for rank in ranks {
             match (members.get(&rank), outsiders.get(&rank)) {
-                (Some(it), _) if Some(it.communicator.collectives.length) < settled => {
-                    stale.push(it.process)
+                (Some(member), _) if Some(member.communicator.collectives.length) < settled => {
+                    stale.push((member.process, rank))
                 }
-                (Some(it), _) if it.communicator.entered(lane) <= position => {
-                    missing.push((it.process, rank))
+                (Some(member), _) if member.communicator.entered(lane) <= position => {
+                    missing.push((member.process, rank))
                 }
                 (Some(_), _) => {}
                 (None, Some(&process)) => missing.push((process, rank)),
@@ -140,9 +148,9 @@ impl<'a> Meeting<'a> {
 /// By rank, the processes that should join a communicator. They are known only where it spans the
 /// job, so that its ranks are the launcher's.
 fn outsiders(states: &[&ProcessState], members: &BTreeMap<u32, Member>) -> HashMap<u32, usize> {
-    let is_whole_job = members.iter().all(|(&rank, it)| {
-        states[it.process].rank == Some(rank)
-            && states.last().and_then(|state| state.rank) < Some(it.communicator.size)
+    let is_whole_job = members.iter().all(|(&rank, member)| {
+        states[member.process].rank == Some(rank)
+            && states.last().and_then(|state| state.rank) < Some(member.communicator.size)
     });
     // A rank's workers have its rank too.
     let ranked: HashSet<_> = states.iter().map(|state| (state.rank, Some(state.pid))).collect();

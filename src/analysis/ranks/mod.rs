@@ -58,15 +58,17 @@ pub fn diagnose(job: &Job, known: &[Diagnosis]) -> Vec<Diagnosis> {
 fn ended_rank(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Diagnosis> {
     let process = |member: &Member| &job.processes[member.process];
     let length = |member: &Member| member.communicator.collectives.length;
-    let gone =
-        members.values().filter(|it| process(it).nccl.ended_first).min_by_key(|it| length(it))?;
+    let gone = members
+        .values()
+        .filter(|member| process(member).nccl.ended_first)
+        .min_by_key(|member| length(member))?;
     let position = length(gone);
     let waiters = members
         .values()
-        .filter(|it| length(it) > position && process(it).ending != Ending::Exited(0));
+        .filter(|member| length(member) > position && process(member).ending != Ending::Exited(0));
     let waiters: Vec<_> = waiters.collect();
     let (terms, stack) = waiters.first()?.communicator.collectives.get(position)?;
-    let number = |member: &Member| process(member).rank.unwrap_or(member.communicator.rank);
+    let number = |member: &Member| member.communicator.number(process(member).rank);
     let meeting = Meeting {
         communicator: gone.communicator.id,
         lane: Lane::Collective,
@@ -75,6 +77,7 @@ fn ended_rank(job: &Job, members: &BTreeMap<u32, Member>) -> Option<Diagnosis> {
         call: terms.call,
         location: process(waiters[0]).stacks.location(stack).cloned(),
         waiters: waiters.into_iter().map(number).collect(),
+        has_own_numbers: gone.communicator.job_rank.or(process(gone).rank).is_none(),
     };
     let Process { pid, ending, .. } = *process(gone);
     let root =

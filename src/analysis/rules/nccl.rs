@@ -1,7 +1,7 @@
 //! A transfer of NCCL waits for the other ranks: for those that have not entered it, and for the
 //! work that the rest have queued before it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::abi::Call;
 use crate::abi::rank::is_nccl_kernel;
@@ -25,10 +25,11 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
         let before = edges.len();
         for &(process, rank) in meeting.missing.iter().take(MOST_FOLLOWED) {
             let view = &scene.processes[process];
-            let missing = view.node(Part::Rank);
+            let tid = entering_thread(scene, view, meeting, rank).map(|thread| thread.tid);
+            let missing =
+                view.node(Part::Rank { number: scene.number(meeting, (process, rank)), tid });
             edges.push((node, missing, Rule::Missing));
-            let thread = entering_thread(scene, view, meeting, rank);
-            edges.extend(thread.map(|it| (missing, view.thread_node(it.tid), Rule::Occupied)));
+            edges.extend(tid.map(|tid| (missing, view.thread_node(tid), Rule::Occupied)));
         }
         if meeting.missing.is_empty() {
             // A rank that needs no other does not hold up those that need it any the less.
@@ -100,9 +101,26 @@ fn entering_thread<'a>(
     meeting: &Meeting,
     rank: u32,
 ) -> Option<&'a Thread> {
-    let member = scene.meetings.members[&meeting.communicator].get(&rank);
-    let last = member.and_then(|it| view.thread(it.communicator.tid));
-    let is_own = |thread: &&Thread| view.state.stacks.frames(thread.stack).any(Frame::is_users);
+    let own =
+        scene.meetings.members[&meeting.communicator].get(&rank).map(|member| member.communicator);
+    let last = own.and_then(|own| view.thread(own.tid));
+    let is_users = |thread: &&Thread| view.state.stacks.frames(thread.stack).any(Frame::is_users);
     let is_in_call = |thread: &&Thread| thread.call.is_some() && !thread.is_polling;
-    last.filter(|it| is_own(it) || is_in_call(it)).or_else(|| places::chief_thread(view.state))
+    let last = last.filter(|thread| is_users(thread) || is_in_call(thread));
+
+    // Where each GPU has a thread of its own, those of the process's other ranks are not this one's.
+    let siblings = view.state.nccl.shared().filter(|other| other.id == meeting.communicator);
+    let mut taken: HashSet<_> = siblings.map(|sibling| sibling.tid).collect();
+    let Some(own) = own.filter(|_| taken.len() > 1) else {
+        return last.or_else(|| places::chief_thread(view.state));
+    };
+    if own.collectives.length > 0 || !own.peers.is_empty() {
+        taken.remove(&own.tid);
+        let is_free = |thread: &&Thread| !taken.contains(&thread.tid);
+        return last.or_else(|| places::chief_thread(view.state).filter(is_free));
+    }
+    // Only the thread that made the communicator has used it so far.
+    let threads = view.state.threads.iter().filter(is_users);
+    let mut free = threads.filter(|thread| thread.uses_cuda && !taken.contains(&thread.tid));
+    free.next().filter(|_| free.next().is_none())
 }

@@ -86,7 +86,8 @@ fn who(scene: &Scene, node: Node, neighbour: Option<Node>) -> String {
 }
 
 fn process_of(scene: &Scene, node: Node) -> String {
-    process_name(scene.state(node).pid, scene.state(node).rank)
+    let Root { pid, rank, .. } = roots::of_node(scene, node);
+    process_name(pid, rank)
 }
 
 /// `is in cuMemFree at train.py:12 in step`.

@@ -1,5 +1,7 @@
 //! A wait that leads into NCCL: which rank is to blame, if any is.
 
+use std::collections::HashSet;
+
 use super::group::Group;
 use super::verdict::{self, Verdict};
 use crate::abi::Role;
@@ -9,7 +11,7 @@ use crate::analysis::problem::{self, MissingRank, Problem};
 use crate::analysis::ranks::Rank;
 use crate::analysis::ranks::meetings::Meeting;
 use crate::analysis::rules::nccl::is_transfer;
-use crate::analysis::scene::{Node, Scene};
+use crate::analysis::scene::{Node, Part, Scene};
 use crate::analysis::words::nccl as words;
 use crate::analysis::{places, roots};
 use crate::evidence::{Ending, Entry, Frame, Lane, ProcessState};
@@ -45,11 +47,16 @@ fn held_in<'a>(scene: &'a Scene, nodes: &[Node]) -> Vec<&'a Meeting<'a>> {
         .collect()
 }
 
-/// The rank by which a process is known: the launcher's, or else that in the communicator.
-fn number(scene: &Scene, process: usize, meeting: &Meeting) -> u32 {
+/// The number by which the rank that has made an entry is known.
+fn number(scene: &Scene, (process, entry): (usize, &Entry)) -> u32 {
     let state = scene.processes[process].state;
-    let own = || state.nccl.communicators.iter().find(|it| it.id == meeting.communicator);
-    state.rank.or_else(|| Some(own()?.rank)).unwrap_or(0)
+    state.nccl.communicators[entry.communicator].number(state.rank)
+}
+
+/// The same, unless it holds only within the entry's communicator.
+fn job_rank(scene: &Scene, (process, entry): (usize, &Entry)) -> Option<u32> {
+    let state = scene.processes[process].state;
+    state.nccl.communicators[entry.communicator].job_rank.or(state.rank)
 }
 
 /// Where its first waiter called it.
@@ -73,7 +80,7 @@ pub fn root(scene: &Scene, meeting: &Meeting) -> Root {
     Root {
         name: Some(words::terms(entry.terms)),
         location: site_of(scene, meeting).cloned(),
-        ..Root::new(What::Collective, state.pid, state.rank)
+        ..Root::new(What::Collective, state.pid, job_rank(scene, (process, entry)))
     }
 }
 
@@ -86,7 +93,8 @@ fn describe(scene: &Scene, meeting: &Meeting) -> problem::Meeting {
         size,
         call: waiters[0].1.terms.call,
         location: site_of(scene, meeting).cloned(),
-        waiters: waiters.iter().map(|&(process, _)| number(scene, process, meeting)).collect(),
+        waiters: waiters.iter().map(|&waiter| number(scene, waiter)).collect(),
+        has_own_numbers: job_rank(scene, waiters[0]).is_none(),
     }
 }
 
@@ -94,9 +102,9 @@ fn describe(scene: &Scene, meeting: &Meeting) -> problem::Meeting {
 fn mismatched(scene: &Scene, meeting: &Meeting) -> Option<Diagnosis> {
     let found = scene
         .mismatch(meeting.communicator)
-        .filter(|it| it.has_terms() && meeting.lane == Lane::Collective)?;
-    let is_unfinished = |it: &Meeting| {
-        (it.communicator, it.lane, it.position)
+        .filter(|found| found.has_terms() && meeting.lane == Lane::Collective)?;
+    let is_unfinished = |other: &Meeting| {
+        (other.communicator, other.lane, other.position)
             == (meeting.communicator, meeting.lane, found.position)
     };
     (found.position <= meeting.position && scene.meetings.all.iter().any(is_unfinished)).then(
@@ -110,44 +118,49 @@ fn mismatched(scene: &Scene, meeting: &Meeting) -> Option<Diagnosis> {
 }
 
 /// A cycle that runs through several meetings.
-fn opposite_orders<'a>(group: &Group<'a>) -> Option<Diagnosis> {
+fn opposite_orders(group: &Group) -> Option<Diagnosis> {
     let (scene, trace) = (group.scene, &group.lead().trace);
-    let entry =
-        trace.path.iter().position(|step| Some(step.0) == trace.path.last().map(|it| it.0))?;
+    let start =
+        trace.path.iter().position(|step| Some(step.0) == trace.path.last().map(|last| last.0))?;
     let mut meetings: Vec<_> =
-        trace.path[entry + 1..].iter().filter_map(|step| scene.meeting(step.0)).collect();
+        trace.path[start + 1..].iter().filter_map(|step| scene.meeting(step.0)).collect();
+    let waiters = meetings.iter().flat_map(|meeting| &meeting.waiters);
+    let on_cycle: HashSet<_> = waiters.map(|(_, entry)| std::ptr::from_ref(*entry)).collect();
     // Each meeting is held up by the ranks that stand first at another.
-    let first_at = |meeting: &Meeting<'a>| {
-        let is_first = |&&(process, entry): &&(usize, &Entry)| {
-            let mut own = scene.processes[process].state.nccl.unfinished.iter();
-            let on_cycle = |it: &&Entry| {
-                meetings.iter().any(|m| m.waiters.iter().any(|w| std::ptr::eq(w.1, *it)))
-            };
-            own.find(on_cycle).is_some_and(|first| std::ptr::eq(first, entry))
-        };
-        Vec::from_iter(meeting.waiters.iter().filter(is_first).copied())
+    let is_first = |&(process, entry): &(usize, &Entry)| {
+        // Where the ranks of a process have no numbers in the job, their streams tell them apart.
+        let owner =
+            |entry: &Entry| job_rank(scene, (process, entry)).ok_or(entry.op.map(|op| op.stream));
+        let nccl = &scene.processes[process].state.nccl;
+        let is_single = !nccl.has_several_ranks();
+        let mut entries =
+            nccl.unfinished.iter().filter(|&other| on_cycle.contains(&std::ptr::from_ref(other)));
+        entries
+            .find(|other| is_single || owner(other) == owner(entry))
+            .is_some_and(|first| std::ptr::eq(first, entry))
     };
-    let mut sides: Vec<_> =
-        meetings.iter().map(|&it| (it, first_at(it))).filter(|it| !it.1.is_empty()).collect();
+    let mut sides: Vec<Vec<_>> = meetings
+        .iter()
+        .map(|meeting| meeting.waiters.iter().copied().filter(is_first).collect())
+        .collect();
+    sides.retain(|waiters| !waiters.is_empty());
     if sides.len() < 2 {
         return None;
     }
-    sides.sort_by_key(|side| (std::cmp::Reverse(side.1.len()), side.1[0].0));
+    sides.sort_by_key(|waiters| (std::cmp::Reverse(waiters.len()), number(scene, waiters[0])));
     let members: Vec<_> = (sides.iter())
-        .map(|(meeting, waiters)| {
+        .map(|waiters| {
             let (state, entry) = (scene.processes[waiters[0].0].state, waiters[0].1);
             Root {
                 name: Some(words::terms(entry.terms)),
                 location: state.stacks.location(entry.stack).cloned(),
                 count: waiters.len() as u64,
-                ..Root::new(What::Rank, state.pid, Some(number(scene, waiters[0].0, meeting)))
+                ..Root::new(What::Rank, state.pid, Some(number(scene, waiters[0])))
             }
         })
         .collect();
     let sides: Vec<Vec<_>> = (sides.iter())
-        .map(|(meeting, waiters)| {
-            waiters.iter().map(|&(process, _)| number(scene, process, meeting)).collect()
-        })
+        .map(|waiters| waiters.iter().map(|&waiter| number(scene, waiter)).collect())
         .collect();
     let (odd, has_minority) =
         (&members[sides.len() - 1], sides[sides.len() - 2].len() > sides[sides.len() - 1].len());
@@ -165,10 +178,14 @@ fn opposite_orders<'a>(group: &Group<'a>) -> Option<Diagnosis> {
 /// The last rank on the path is the one that waits for no other.
 fn missing(group: &Group) -> Option<Verdict> {
     let (scene, trace) = (group.scene, &group.lead().trace);
-    let index =
-        trace.path.iter().rposition(|step| step.1.is_some_and(|it| it.rule == Rule::Missing))?;
+    let index = trace
+        .path
+        .iter()
+        .rposition(|step| step.1.is_some_and(|edge| edge.rule == Rule::Missing))?;
     let (meeting, node) = (scene.meeting(trace.path[index - 1].0)?, trace.path[index].0);
-    let (state, rank) = (scene.state(node), number(scene, node.process, meeting));
+    let (state, Part::Rank { number: rank, .. }) = (scene.state(node), node.part) else {
+        return None;
+    };
     let thread = trace.path.get(index + 1).and_then(|step| scene.thread(step.0));
     let site = thread.and_then(|thread| state.stacks.location(thread.stack)).cloned();
     // A rank that came after all, and ended later, was only late.
@@ -179,9 +196,16 @@ fn missing(group: &Group) -> Option<Verdict> {
     let place =
         place.map(|place| if state.is_stopped { format!("stopped {place}") } else { place });
 
-    let others = meeting.missing.iter().filter(|&&(process, _)| process != node.process);
-    let others = places::among(others.map(|&(process, _)| scene.processes[process].state));
-    let is_worker = |other: &&ProcessState| other.is_child_of(state) && other.rank == state.rank;
+    let (siblings, mut others): (Vec<_>, Vec<_>) =
+        meeting.missing.iter().copied().partition(|&(process, _)| process == node.process);
+    let siblings = siblings.into_iter().map(|sibling| scene.number(meeting, sibling));
+    others.dedup_by_key(|(process, _)| *process);
+    let others = places::among(others.iter().map(|&(process, _)| scene.processes[process].state));
+    let is_worker = |other: &&ProcessState| {
+        other.is_child_of(state)
+            && !other.nccl.is_in_use()
+            && (other.rank.is_none() || other.rank == state.rank)
+    };
     let workers = places::among(scene.processes.iter().map(|view| view.state).filter(is_worker));
     let workers = workers.into_iter().filter(|group| group.location().is_some_and(Frame::is_users));
     let (own_wait, outlook) =
@@ -201,6 +225,7 @@ fn missing(group: &Group) -> Option<Verdict> {
         meeting: describe(scene, meeting),
         ending,
         place,
+        siblings: siblings.filter(|&sibling| sibling != rank).collect(),
         others: (!others.is_empty()).then(|| places::sentence(&others)),
         workers: workers.take(2).map(|group| (group.members.len() as u64, group.doing)).collect(),
         own_wait,
@@ -224,13 +249,13 @@ fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Diagnosis> {
             .op(node)
             .is_none_or(|(stream, op)| is_transfer(op) && scene.is_overdue(stream.lateness()))
     };
-    let has_gap = |it: &&&Meeting| !it.unseen.is_empty() || !it.stale.is_empty();
+    let has_gap = |meeting: &&&Meeting| !meeting.unseen.is_empty() || !meeting.stale.is_empty();
     let meeting = *meetings.iter().find(has_gap).or(meetings.first())?;
-    if !nodes.iter().all(is_stuck) || meetings.iter().any(|it| !it.missing.is_empty()) {
+    if !nodes.iter().all(is_stuck) || meetings.iter().any(|meeting| !meeting.missing.is_empty()) {
         return None;
     }
     let (problem, cause) = if has_gap(&&meeting) {
-        let stale = meeting.stale.iter().map(|&process| number(scene, process, meeting)).collect();
+        let stale = meeting.stale.iter().map(|&stale| scene.number(meeting, stale)).collect();
         (
             Problem::UnseenRanks {
                 meeting: describe(scene, meeting),
@@ -250,16 +275,18 @@ fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Diagnosis> {
 fn blocked_in_nccl(group: &Group) -> Option<Diagnosis> {
     let (scene, lead) = (group.scene, group.lead());
     let graph::Cause::Candidates(nodes) = &lead.trace.cause else { return None };
-    let span = scene.thread(nodes[0])?.call.as_ref().filter(|it| it.call.role() == Role::Nccl)?;
+    let span =
+        scene.thread(nodes[0])?.call.as_ref().filter(|span| span.call.role() == Role::Nccl)?;
     let (root, nccl) = (roots::of_node(scene, nodes[0]), &scene.state(nodes[0]).nccl);
 
-    let closed = nccl.communicators.iter().rfind(|it| it.is_closed && it.handle == span.object);
+    let closed = nccl.communicators.iter().rfind(|own| own.is_closed && own.handle == span.object);
     let members = closed
-        .and_then(|it| scene.meetings.members.get(&it.id))
+        .and_then(|own| scene.meetings.members.get(&own.id))
         .into_iter()
-        .flat_map(|it| it.values());
-    let open = members.filter(|it| !it.communicator.is_closed);
-    let open: Vec<_> = open.map(|it| scene.processes[it.process].state).collect();
+        .flat_map(|members| members.values());
+    let open = members.filter(|member| !member.communicator.is_closed);
+    let mut open: Vec<_> = open.map(|member| scene.processes[member.process].state).collect();
+    open.dedup_by_key(|state| state.id());
     let diagnosis = if closed.is_some_and(|communicator| communicator.is_in_graph) {
         Diagnosis::error(Kind::Hang, Problem::LiveGraph).cause(Cause::LiveGraph)
     } else {

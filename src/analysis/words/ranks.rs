@@ -39,6 +39,9 @@ fn in_meeting(
     );
     plain(diagnosis, message)
         .detail(format!("It is {numbered}, and {} {doing} it.", who(&meeting.waiters)))
+        .details(
+            meeting.has_own_numbers.then_some("The ranks are numbered as in that communicator."),
+        )
         .evidence("communicator", meeting.communicator)
         .evidence("position", meeting.position)
 }
@@ -143,6 +146,11 @@ pub fn missing(diagnosis: &Diagnosis, wait: &Waiting, missing: &MissingRank) -> 
         WAITS,
     )
     .details(ending.and(place.as_ref()).map(|place| format!("Before it ended, it was {place}.")))
+    .details(
+        (!missing.siblings.is_empty()).then(|| {
+            format!("Its process has not entered it for {} either.", who(&missing.siblings))
+        }),
+    )
     .details(
         missing.others.iter().map(|others| format!("Others have not entered it either: {others}.")),
     )

@@ -59,6 +59,7 @@ struct Member {
     serial: Serial,
     communicator: Communicator,
     origin: Origin,
+    parent: Option<Serial>,
     /// The collectives of its last block.
     open: Vec<Collective>,
     /// What a loop that asks for its state is waiting for.
@@ -325,11 +326,13 @@ impl Communicators {
 
     /// Its rank and size stay zero until NCCL has been asked.
     fn add_child(&mut self, event: &NcclEvent, out: u64, parent: usize, [kind, terms]: [u64; 2]) {
-        let Member { communicator, origin, last_call, .. } = &mut self.all[parent];
+        let Member { serial, communicator, origin, last_call, .. } = &mut self.all[parent];
         *last_call = call_id(event);
         let seed = digest([communicator.id, kind, terms]);
-        let origin = Origin { seed, rank: communicator.rank, ..*origin };
-        self.add(event, out, origin);
+        let (origin, parent) = (Origin { seed, rank: communicator.rank, ..*origin }, *serial);
+        if let Some(index) = self.add(event, out, origin) {
+            self.all[index].parent = Some(parent);
+        }
     }
 
     fn add(&mut self, event: &NcclEvent, out: u64, mut origin: Origin) -> Option<usize> {
@@ -456,9 +459,10 @@ impl Communicators {
             let size = job_sizes.entry(origin.unique_id).or_default();
             *size = (*size).max(origin.first_size).max(origin.job_size.unwrap_or(0));
         }
-        let complete = |Member { communicator, open, origin, .. }: &Member| {
+        let complete = |Member { communicator, open, origin, parent, .. }: &Member| {
             let mut communicator = communicator.clone();
             communicator.collectives.push(open);
+            communicator.parent = parent.and_then(|serial| self.index_of(serial));
             communicator.is_in_graph = graphs.holds(communicator.handle);
             let is_ambiguous = origin.first_size < job_sizes[&origin.unique_id];
             communicator.is_miscounted |=

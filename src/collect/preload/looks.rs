@@ -148,5 +148,6 @@ impl Collector {
                 snapshot.processes.push(process.last_state());
             }
         }
+        snapshot.number_ranks();
     }
 }

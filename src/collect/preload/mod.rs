@@ -231,7 +231,7 @@ impl Collector {
     pub fn job(&mut self) -> Job {
         let snapshots = self.snapshots().cloned().collect();
         let running = self.trackers.iter_mut().map(Tracker::evidence);
-        Job {
+        let mut job = Job {
             limits: self.settings.limits,
             id: super::job_id(),
             run: None,
@@ -241,6 +241,8 @@ impl Collector {
             omitted: self.archive.omitted.clone(),
             unseen: self.family.unseen.clone(),
             dropped_processes: self.record.header().dropped_processes.load(Relaxed),
-        }
+        };
+        job.number_ranks();
+        job
     }
 }

@@ -144,6 +144,53 @@ fn a_rank_is_missed_on_a_driver_that_cannot_name_kernels() {
 }
 
 #[test]
+fn a_rank_that_workers_inherit_gives_way_to_nccls() {
+    expect_late_only_if_faulty("reduces", Some("SLURM_PROCID"), "reduces");
+    let report = job("", &["simulated", "faulty"], Some("SLURM_PROCID"), 0);
+    expect_rank_1_at(
+        &finding(&report, "collective-mismatch", "different-count"),
+        "follows an estimate",
+    );
+}
+
+#[test]
+fn one_of_the_gpus_of_a_process_is_missed_with_its_own_thread() {
+    for scene in ["threads", "threads_later"] {
+        expect_no_finding(scene, Some("SLURM_PROCID"));
+        let report = job(KILL, &[scene, "faulty"], Some("SLURM_PROCID"), 124);
+        let found = finding(&report, "rank-missing", "rank-late");
+        expect_rank_1_at(&found, "holds its thread");
+        assert!(found["detail"].as_str().unwrap().contains("ranks 0,2 wait"), "{found:#}");
+    }
+}
+
+#[test]
+fn explain_joins_tasks_that_have_several_gpus() {
+    let run = |options: &str, arguments: &str, status| {
+        let scratch = with_nccl();
+        scratch.compile("communicators.c", "-pthread ./libnccl.so.2 -Wl,-rpath,. -lcuda");
+        let tasks = ["0", "1"].map(|task| {
+            let line = format!(
+                "watch --simulate --threshold 30s -o {task}.json {options} ./program {arguments}"
+            );
+            Running::start(tool(&line).current_dir(&scratch.0).env("SLURM_PROCID", task))
+        });
+        tasks.into_iter().for_each(|task| _ = task.finish().expect(status));
+        scratch
+    };
+    let healthy = run("", "task", 0);
+    healthy.explain("0.json 1.json").expect(0);
+    healthy.explain("1.json").expect(3);
+    assert_eq!(only(&healthy.report(), "incomplete")["message"], "there is no report of ranks 0-1");
+
+    let faulty = run(KILL, "task faulty", 124);
+    faulty.explain("0.json 1.json").expect(1);
+    let found = finding(&faulty.report(), "rank-missing", "rank-late");
+    assert_eq!(found["root"]["rank"], 2, "{found:#}");
+    assert!(found["detail"].as_str().unwrap().contains("ranks 0-1,3 wait"), "{found:#}");
+}
+
+#[test]
 fn a_window_that_one_rank_does_not_register_is_a_hang_at_its_line() {
     expect_no_finding("window", None);
     let found = finding(&job(KILL, &["window", "faulty"], None, 124), "hang", "nccl-call");

@@ -285,7 +285,7 @@ impl Scratch {
         })
     }
 
-    fn explain(&self, paths: &str) -> Outcome {
+    pub(super) fn explain(&self, paths: &str) -> Outcome {
         Running::start(tool(&format!("explain -o report.json {paths}")).current_dir(&self.0))
             .finish()
     }
