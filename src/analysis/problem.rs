@@ -50,6 +50,8 @@ pub enum Problem {
         sides: Vec<Vec<u32>>,
         has_minority: bool,
         spans_communicators: bool,
+        /// Whether each side stands at a send, with its receive behind that.
+        are_sends: bool,
     },
     MissingRank(Box<MissingRank>),
     /// A rank that ended before a collective for which no snapshot has a wait.
@@ -64,6 +66,12 @@ pub enum Problem {
         stale: Vec<u32>,
     },
     AllEntered(Meeting),
+    /// Every rank has called it, but this one may not be taking part.
+    AllQueued {
+        meeting: Meeting,
+        rank: u32,
+        hindrance: Hindrance,
+    },
     LiveGraph,
     /// With where the ranks are that have not begun to end its communicator, if it ends one.
     NcclCall {
@@ -208,6 +216,18 @@ pub struct Meeting {
     pub waiters: Vec<u32>,
     /// Whether the ranks are numbered as in its communicator, since their numbers in the job are not known.
     pub has_own_numbers: bool,
+}
+
+/// What may keep a rank from a collective that it has called.
+#[derive(Clone)]
+pub enum Hindrance {
+    /// Earlier work on its GPU, with the line that queued it.
+    Behind(Option<Frame>),
+    /// The call has not launched its kernel yet.
+    InCall,
+    Stopped,
+    Ended(Ending),
+    NotSaved,
 }
 
 #[derive(Clone)]

@@ -152,6 +152,22 @@ elif scene == "send":
         check(nccl.ncclSend(*message(1)))  # sends
     else:
         hold()
+elif scene in ("sends-face", "sends-in-turn") and rank < 2:
+    if is_odd and scene == "sends-in-turn":
+        check(nccl.ncclRecv(*message(0)))
+    if is_odd:
+        check(nccl.ncclSend(*message(0)))  # sends back
+    else:
+        check(nccl.ncclSend(*message(1)))  # sends forward
+    if not is_odd or scene == "sends-face":
+        check(nccl.ncclRecv(*message(1 - rank)))
+elif scene in ("receives-late", "root-behind"):
+    if is_odd:
+        cuda.cuLaunchKernel(*gpu.launch(seconds=100))  # is ahead
+    if scene == "root-behind":
+        check(nccl.ncclReduce(*terms(), 1, world, gpu.stream))
+    elif rank < 2:
+        check((nccl.ncclRecv if is_odd else nccl.ncclSend)(*message(1 - rank)))
 elif scene == "split":
     half = c_void_p()
     check(nccl.ncclCommSplit(world, rank // 2, rank % 2, byref(half), None))

@@ -216,6 +216,29 @@ impl<'a> Search<'a> {
             && !self.scene.processes[node.process].is_being_queued(id)
     }
 
+    /// The nearest earlier operations that may still keep one from starting.
+    pub fn obstacles(&self, node: Node) -> Vec<Node> {
+        let (mut found, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![node]);
+        while let Some(later) = open.pop() {
+            for (earlier, edge) in self.graph.edges(later) {
+                let is_open =
+                    edge.certainty == Certainty::Observed && !self.finished.contains(&earlier);
+                let Some((_, op)) =
+                    self.scene.op(earlier).filter(|_| is_open && seen.insert(earlier))
+                else {
+                    continue;
+                };
+                let is_unknown_wait = op.call == Call::StreamWaitEvent && op.awaits.is_none();
+                if op.call.can_stall_stream() || is_unknown_wait {
+                    found.push(earlier)
+                } else {
+                    open.push(earlier)
+                }
+            }
+        }
+        found
+    }
+
     /// By how much the progress of an operation's stream is late, or for how long a callback has run.
     pub fn lateness(&self, node: Node) -> Option<Duration> {
         let callback = || Some(self.scene.thread(node)?.callback.as_ref()?.time);

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use crate::abi::Call;
 use crate::analysis::scene::{Node, Part};
-use crate::evidence::{Communicator, Entry, Lane, ProcessState};
+use crate::evidence::{Communicator, Entry, Lane, OpId, ProcessState};
 
 /// One rank of a communicator. `process` is an index into the scene's processes.
 #[derive(Clone, Copy)]
@@ -26,6 +27,8 @@ pub struct Meeting<'a> {
     pub unseen: Vec<u32>,
     /// Those whose evidence is older than that of the others, each with its rank.
     pub stale: Vec<(usize, u32)>,
+    /// Whether a rank has queued it behind other work, so that it is not the first to be held up.
+    pub is_later: bool,
 }
 
 #[derive(Default)]
@@ -33,6 +36,8 @@ pub struct Meetings<'a> {
     pub all: Vec<Meeting<'a>>,
     /// By the communicator's id, and then by rank.
     pub members: HashMap<u64, BTreeMap<u32, Member<'a>>>,
+    /// The operations of waiters that their GPUs have not reached, each with its process.
+    pub unreached: HashSet<(usize, OpId)>,
 }
 
 impl<'a> Meetings<'a> {
@@ -64,8 +69,41 @@ impl<'a> Meetings<'a> {
                 all.push(meeting);
             }
         }
-        Self { all, members }
+        let unreached = unreached(states, &all);
+        for meeting in &mut all {
+            let mut ops =
+                meeting.waiters.iter().filter_map(|&(process, entry)| Some((process, entry.op?)));
+            meeting.is_later = ops.any(|op| unreached.contains(&op));
+        }
+        Self { all, members, unreached }
     }
+}
+
+/// Those behind a mark, and those behind a transfer that cannot have finished since it lacks a rank.
+fn unreached(states: &[&ProcessState], meetings: &[Meeting]) -> HashSet<(usize, OpId)> {
+    let mut firsts = HashMap::new();
+    let lacking = meetings.iter().filter(|meeting| !meeting.missing.is_empty());
+    for &(process, entry) in lacking.flat_map(|meeting| &meeting.waiters) {
+        if let Some(op) = entry.op.filter(|_| needs_peers(entry)) {
+            let first = firsts.entry((process, op.stream)).or_insert(op.position);
+            *first = op.position.min(*first);
+        }
+    }
+    let is_unreached = |&(process, op): &(usize, OpId)| {
+        let mark = states[process].work.stream(op.stream).and_then(|stream| stream.unreached_mark);
+        mark.is_some_and(|mark| mark <= op.position)
+            || firsts.get(&(process, op.stream)).is_some_and(|&first| first < op.position)
+    };
+    let waiters = meetings.iter().flat_map(|meeting| &meeting.waiters);
+    waiters
+        .filter_map(|&(process, entry)| Some((process, entry.op?)))
+        .filter(is_unreached)
+        .collect()
+}
+
+/// A send, and a collective with a root, can finish into a buffer before the others have begun.
+pub fn needs_peers(entry: &Entry) -> bool {
+    entry.terms.call.needs_all_ranks() || entry.terms.call == Call::NcclRecv
 }
 
 /// Whether a rank waits in a later call that did not wait in the one before.
@@ -141,7 +179,17 @@ impl<'a> Meeting<'a> {
                 (None, None) => unseen.push(rank),
             }
         }
-        Self { communicator, lane, position, size, waiters, missing, unseen, stale }
+        Self {
+            communicator,
+            lane,
+            position,
+            size,
+            waiters,
+            missing,
+            unseen,
+            stale,
+            is_later: false,
+        }
     }
 }
 

@@ -3,19 +3,18 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::abi::Call;
 use crate::abi::rank::is_nccl_kernel;
-use crate::analysis::graph::{Certainty, Graph, Rule};
+use crate::analysis::graph::{Cause, Certainty, Graph, Rule, Search};
 use crate::analysis::places;
-use crate::analysis::ranks::meetings::Meeting;
+use crate::analysis::ranks::meetings::{Meeting, needs_peers};
 use crate::analysis::scene::{Node, Part, ProcessView, Scene};
-use crate::evidence::{Entry, Frame, Op, OpId, Thread};
+use crate::evidence::{Communicator, Entry, Frame, Op, OpId, Thread};
 
 /// One rank that holds a meeting up explains it. More would only make a large job slow to search.
 const MOST_FOLLOWED: usize = 8;
 
 pub fn draw(scene: &Scene, graph: &mut Graph) {
-    let mut edges = Vec::new();
+    let (mut edges, stuck) = (Vec::new(), stuck_operations(scene, graph));
     let mut exchanges = HashMap::<usize, BTreeSet<OpId>>::new();
     for (process, entry) in scene.meetings.all.iter().flat_map(|meeting| &meeting.waiters) {
         exchanges.entry(*process).or_default().extend(entry.op.filter(|_| needs_peers(entry)));
@@ -32,26 +31,33 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
             edges.extend(tid.map(|tid| (missing, view.thread_node(tid), Rule::Occupied)));
         }
         if meeting.missing.is_empty() {
-            // A rank that needs no other does not hold up those that need it any the less.
-            let needed = meeting.waiters.iter().filter(|it| {
-                it.1.terms.call.needs_all_ranks() || it.1.terms.call == Call::NcclSend
-            });
-            let mut queued: Vec<_> =
-                needed.filter_map(|it| not_started(&scene.processes[it.0], it.1)).collect();
-            queued.sort_by_key(|&(_, is_sure)| !is_sure);
-            for (op, _) in queued.into_iter().take(MOST_FOLLOWED) {
-                let earlier = graph.edges(op).filter(|it| it.1.certainty == Certainty::Observed);
-                edges.extend(earlier.map(|(earlier, _)| (node, earlier, Rule::QueuedBehind)));
+            // A rank has entered it only when its GPU has reached it.
+            let mut queued: Vec<_> = (meeting.waiters.iter())
+                .filter_map(|&(process, entry)| not_started(&scene.processes[process], entry))
+                .collect();
+            queued.sort_by_key(|&op| !is_unreached(scene, graph, op));
+            for op in queued.into_iter().take(MOST_FOLLOWED) {
+                // One that may have started waits for the meeting itself, so the edge passes it by.
+                let ahead = if is_unreached(scene, graph, op) {
+                    vec![op]
+                } else {
+                    earlier(graph, op).collect()
+                };
+                edges.extend(ahead.into_iter().map(|ahead| (node, ahead, Rule::QueuedBehind)));
             }
         }
-        for &(process, entry) in
-            meeting.waiters.iter().filter(|_| edges.len() > before).collect::<Vec<_>>()
-        {
-            let view = &scene.processes[process];
-            let op = entry
-                .op
-                .filter(|&op| needs_peers(entry) || is_held(view, op, &exchanges[&process]));
-            let thread = entry.tid.filter(|_| !meeting.missing.is_empty());
+        if edges.len() == before {
+            continue;
+        }
+        for &(process, entry) in &meeting.waiters {
+            let (view, lacks_rank) = (&scene.processes[process], !meeting.missing.is_empty());
+            let op = entry.op.filter(|&op| {
+                needs_peers(entry)
+                    || stuck.contains(&view.node(Part::Op(op)))
+                    || (lacks_rank && is_held(view, op, &exchanges[&process]))
+            });
+            let op = op.filter(|&op| !is_unreached(scene, graph, view.node(Part::Op(op))));
+            let thread = entry.tid.filter(|_| lacks_rank);
             let waiters = op.map(Part::Op).into_iter().chain(thread.map(Part::Thread));
             edges.extend(waiters.map(|part| (view.node(part), node, Rule::Collective)));
         }
@@ -60,9 +66,30 @@ pub fn draw(scene: &Scene, graph: &mut Graph) {
     edges.into_iter().for_each(|(from, to, rule)| graph.add(from, to, rule, Certainty::Inferred));
 }
 
-/// A send, and a collective with a root, can finish into a buffer before the others have begun.
-fn needs_peers(entry: &Entry) -> bool {
-    entry.terms.call.needs_all_ranks() || entry.terms.call == Call::NcclRecv
+/// The operations that alone can be what holds up a wait or a stream of their process. They are
+/// looked for only where a transfer might have finished into a buffer.
+fn stuck_operations(scene: &Scene, graph: &Graph) -> HashSet<Node> {
+    let waiters = scene.meetings.all.iter().flat_map(|meeting| &meeting.waiters);
+    let buffered = waiters.filter(|(_, entry)| entry.op.is_some() && !needs_peers(entry));
+    let processes: BTreeSet<_> = buffered.map(|&(process, _)| process).collect();
+    if processes.is_empty() {
+        return HashSet::new();
+    }
+    let search = Search::new(scene, graph);
+    let starts = processes.into_iter().flat_map(|process| {
+        let view = &scene.processes[process];
+        let busy = view.streams().filter(|stream| stream.is_known_busy());
+        let ends = busy.filter_map(|stream| Some(view.op_node(stream, stream.ops.last()?)));
+        ends.chain(view.calls.iter().map(|call| view.thread_node(call.tid)))
+    });
+    let traces =
+        starts.map(|start| search.trace(start)).filter(|trace| search.is_proven_unfinished(trace));
+    traces
+        .filter_map(|trace| match trace.cause {
+            Cause::Candidates(nodes) if nodes.len() == 1 => Some(nodes[0]),
+            _ => None,
+        })
+        .collect()
 }
 
 pub fn is_transfer(op: &Op) -> bool {
@@ -83,15 +110,26 @@ fn is_held(view: &ProcessView, id: OpId, exchanges: &BTreeSet<OpId>) -> bool {
         && !window.any(is_rival)
 }
 
-/// The operation of an entry, unless it is known to have started, and whether it is known not to have.
-fn not_started(view: &ProcessView, entry: &Entry) -> Option<(Node, bool)> {
-    let node = view.node(Part::Op(entry.op?));
-    let stream = view.state.work.stream(entry.op?.stream)?;
-    let op = stream.ops.iter().find(|op| Some(stream.id_of(op)) == entry.op)?;
-    stream
-        .reached_mark
-        .is_none_or(|mark| mark < op.position)
-        .then_some((node, stream.is_behind_mark(op)))
+/// The operation of an entry, unless it is known to have started.
+fn not_started(view: &ProcessView, entry: &Entry) -> Option<Node> {
+    let id = entry.op?;
+    let stream = view.state.work.stream(id.stream)?;
+    let op = stream.ops.iter().find(|op| op.position == id.position)?;
+    stream.reached_mark.is_none_or(|mark| mark < op.position).then(|| view.op_node(stream, op))
+}
+
+/// The work that an operation is queued behind.
+fn earlier(graph: &Graph, op: Node) -> impl Iterator<Item = Node> {
+    graph
+        .edges(op)
+        .filter(|(_, edge)| edge.certainty == Certainty::Observed)
+        .map(|(earlier, _)| earlier)
+}
+
+/// Whether an operation is known to be waiting for earlier work, and so not yet for other ranks.
+fn is_unreached(scene: &Scene, graph: &Graph, op: Node) -> bool {
+    matches!(op.part, Part::Op(id) if scene.meetings.unreached.contains(&(op.process, id)))
+        && earlier(graph, op).next().is_some()
 }
 
 /// The thread that is likeliest to be the one that should enter a meeting.
@@ -103,24 +141,36 @@ fn entering_thread<'a>(
 ) -> Option<&'a Thread> {
     let own =
         scene.meetings.members[&meeting.communicator].get(&rank).map(|member| member.communicator);
-    let last = own.and_then(|own| view.thread(own.tid));
     let is_users = |thread: &&Thread| view.state.stacks.frames(thread.stack).any(Frame::is_users);
     let is_in_call = |thread: &&Thread| thread.call.is_some() && !thread.is_polling;
-    let last = last.filter(|thread| is_users(thread) || is_in_call(thread));
+    let telling = |tid| view.thread(tid).filter(|thread| is_users(thread) || is_in_call(thread));
+    let Some(own) = own else { return places::chief_thread(view.state) };
 
-    // Where each GPU has a thread of its own, those of the process's other ranks are not this one's.
-    let siblings = view.state.nccl.shared().filter(|other| other.id == meeting.communicator);
-    let mut taken: HashSet<_> = siblings.map(|sibling| sibling.tid).collect();
-    let Some(own) = own.filter(|_| taken.len() > 1) else {
-        return last.or_else(|| places::chief_thread(view.state));
+    // Where each GPU has a thread of its own, those of the process's other GPUs are not this one's.
+    let is_of_other_gpu = |other: &&Communicator| match (own.job_rank, other.job_rank) {
+        (Some(own), Some(other)) => own != other,
+        _ => other.id == own.id && other.rank != own.rank,
     };
-    if own.collectives.length > 0 || !own.peers.is_empty() {
-        taken.remove(&own.tid);
-        let is_free = |thread: &&Thread| !taken.contains(&thread.tid);
-        return last.or_else(|| places::chief_thread(view.state).filter(is_free));
+    let taken: HashSet<_> =
+        view.state.nccl.shared().filter(is_of_other_gpu).map(|other| other.tid).collect();
+    if taken.iter().all(|&tid| tid == own.tid) {
+        return telling(own.tid).or_else(|| places::chief_thread(view.state));
     }
-    // Only the thread that made the communicator has used it so far.
-    let threads = view.state.threads.iter().filter(is_users);
-    let mut free = threads.filter(|thread| thread.uses_cuda && !taken.contains(&thread.tid));
-    free.next().filter(|_| free.next().is_none())
+    let is_free = |thread: &&Thread| !taken.contains(&thread.tid);
+    let of_this_gpu = view
+        .state
+        .nccl
+        .shared()
+        .filter(|other| own.job_rank.is_some() && other.job_rank == own.job_rank);
+    let is_used = |used: &&Communicator| used.collectives.length > 0 || !used.peers.is_empty();
+    if let Some(used) = [own].into_iter().chain(of_this_gpu).find(is_used) {
+        return telling(used.tid).or_else(|| places::chief_thread(view.state).filter(is_free));
+    }
+    // The thread that made the communicator may have left its use to another.
+    let free = view.state.threads.iter().filter(is_users).filter(is_free);
+    match Vec::from_iter(free.filter(|thread| thread.uses_cuda && thread.tid != own.tid))[..] {
+        [] => telling(own.tid).filter(is_free),
+        [only] => Some(only),
+        _ => None,
+    }
 }

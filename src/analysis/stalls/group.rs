@@ -56,7 +56,10 @@ impl<'a> Group<'a> {
                 )
             });
             // A rank that is missed may wait for the same cause, but the others' chain says more.
-            (!waiter.passes(Rule::Missing), order.is_none(), order, waiter.node)
+            // Of the collectives that it has missed, the later ones are only effects.
+            let last = waiter.trace.path.iter().rev().find_map(|step| scene.meeting(step.0));
+            let is_effect = last.is_some_and(|meeting| meeting.is_later);
+            (!waiter.passes(Rule::Missing), is_effect, order.is_none(), order, waiter.node)
         });
         let (stall, stalled) =
             waiters.iter().find_map(|waiter| Some((waiter.stall?, waiter.node)))?;

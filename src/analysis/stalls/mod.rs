@@ -2,6 +2,7 @@
 
 mod attach;
 pub(super) mod chain;
+mod effects;
 pub(super) mod endings;
 mod group;
 mod locks;
@@ -118,7 +119,11 @@ fn diagnose(snapshot: &Snapshot, context: Context, source: Source) -> Vec<Diagno
             .for_each(|call| add(view.thread_node(call.tid), None));
     }
     let groups = groups.into_values().filter_map(|waiters| Group::new(&scene, &search, waiters));
-    all.extend(groups.map(|group| group.diagnose(context, source)));
+    let traced = groups.map(|group| {
+        let (start, cause) = (group.lead().node, group.lead().trace.cause.clone());
+        effects::Traced { diagnosis: group.diagnose(context, source), start, cause }
+    });
+    all.extend(effects::fold(&scene, &graph, traced.collect()));
     if let Some(first) = all.first_mut() {
         first.times.add(snapshot.repeats);
     }

@@ -1,32 +1,32 @@
 //! A wait that leads into NCCL: which rank is to blame, if any is.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::group::Group;
 use super::verdict::{self, Verdict};
-use crate::abi::Role;
+use crate::abi::{Call, Role};
 use crate::analysis::diagnosis::{Diagnosis, State};
 use crate::analysis::graph::{self, Rule};
-use crate::analysis::problem::{self, MissingRank, Problem};
+use crate::analysis::problem::{self, Hindrance, MissingRank, Problem};
 use crate::analysis::ranks::Rank;
-use crate::analysis::ranks::meetings::Meeting;
+use crate::analysis::ranks::meetings::{Meeting, Member};
 use crate::analysis::rules::nccl::is_transfer;
 use crate::analysis::scene::{Node, Part, Scene};
 use crate::analysis::words::nccl as words;
 use crate::analysis::{places, roots};
-use crate::evidence::{Ending, Entry, Frame, Lane, ProcessState};
+use crate::evidence::{Communicator, Ending, Entry, Frame, Lane, ProcessState};
 use crate::report::model::{Cause, Kind, Root, Severity, What};
 
 /// None if NCCL has no part in the wait, or only passes on a cause in one rank's own work.
 pub(super) fn of(group: &Group) -> Option<Verdict> {
     let (scene, trace) = (group.scene, &group.lead().trace);
     let passed: Vec<_> = trace.path.iter().filter_map(|step| scene.meeting(step.0)).collect();
-    let last = match &trace.cause {
-        graph::Cause::Candidates(nodes) => held_in(scene, nodes),
-        graph::Cause::Cycle(_) => Vec::new(),
+    let (last, possible) = match &trace.cause {
+        graph::Cause::Candidates(nodes) => (held_in(scene, nodes), may_be_held_in(scene, nodes)),
+        graph::Cause::Cycle(_) => Default::default(),
     };
     let stuck = |diagnosis| (diagnosis, State::Stuck);
-    let (diagnosis, state) = (passed.iter().chain(&last))
+    let (diagnosis, state) = (passed.iter().chain(&last).chain(&possible))
         .find_map(|meeting| mismatched(scene, meeting))
         .or_else(|| opposite_orders(group))
         .map(stuck)
@@ -44,6 +44,17 @@ fn held_in<'a>(scene: &'a Scene, nodes: &[Node]) -> Vec<&'a Meeting<'a>> {
     let are_all_in = nodes.iter().all(|node| all().any(|meeting| meeting.has_waiter(*node)));
     all()
         .filter(|meeting| are_all_in && nodes.iter().any(|node| meeting.has_waiter(*node)))
+        .collect()
+}
+
+/// The collectives of stuck candidates that no rank is known to have finished.
+fn may_be_held_in<'a>(scene: &'a Scene, nodes: &[Node]) -> Vec<&'a Meeting<'a>> {
+    let is_stuck = |&node: &Node| {
+        scene.op(node).is_some_and(|(stream, _)| scene.is_overdue(stream.lateness()))
+    };
+    let full =
+        scene.meetings.all.iter().filter(|meeting| meeting.waiters.len() == meeting.size as usize);
+    full.filter(|meeting| nodes.iter().any(|node| meeting.has_waiter(*node) && is_stuck(node)))
         .collect()
 }
 
@@ -143,11 +154,28 @@ fn opposite_orders(group: &Group) -> Option<Diagnosis> {
         .iter()
         .map(|meeting| meeting.waiters.iter().copied().filter(is_first).collect())
         .collect();
+    // A rank that takes part in only one of them keeps no order, and so is on no side.
+    let mut counts = HashMap::<_, usize>::new();
+    for meeting in &meetings {
+        let members = &scene.meetings.members[&meeting.communicator];
+        let missing = meeting.missing.iter().map(|&(process, rank)| {
+            let own = members.get(&rank).and_then(|member| member.communicator.job_rank);
+            (process, own.or(scene.processes[process].state.rank))
+        });
+        let waiters = meeting.waiters.iter().map(|&waiter| (waiter.0, job_rank(scene, waiter)));
+        for rank in HashSet::<_>::from_iter(waiters.chain(missing)) {
+            *counts.entry(rank).or_default() += 1;
+        }
+    }
+    for waiters in &mut sides {
+        waiters.retain(|&waiter| counts[&(waiter.0, job_rank(scene, waiter))] > 1);
+    }
     sides.retain(|waiters| !waiters.is_empty());
     if sides.len() < 2 {
         return None;
     }
     sides.sort_by_key(|waiters| (std::cmp::Reverse(waiters.len()), number(scene, waiters[0])));
+    let are_sends = sides.iter().flatten().all(|(_, entry)| entry.terms.call == Call::NcclSend);
     let members: Vec<_> = (sides.iter())
         .map(|waiters| {
             let (state, entry) = (scene.processes[waiters[0].0].state, waiters[0].1);
@@ -163,11 +191,15 @@ fn opposite_orders(group: &Group) -> Option<Diagnosis> {
         .map(|waiters| waiters.iter().map(|&waiter| number(scene, waiter)).collect())
         .collect();
     let (odd, has_minority) =
-        (&members[sides.len() - 1], sides[sides.len() - 2].len() > sides[sides.len() - 1].len());
+        (&members[sides.len() - 1], sides.len() == 2 && sides[0].len() > sides[1].len());
     meetings.dedup_by_key(|meeting| meeting.communicator);
     let root = if has_minority { odd.clone() } else { roots::one_of_ranks(&members) };
-    let problem =
-        Problem::OppositeOrders { sides, has_minority, spans_communicators: meetings.len() > 1 };
+    let problem = Problem::OppositeOrders {
+        sides,
+        has_minority,
+        spans_communicators: meetings.len() > 1,
+        are_sends,
+    };
     Some(
         Diagnosis::error(Kind::CollectiveMismatch, problem)
             .cause(Cause::OppositeOrders)
@@ -240,7 +272,7 @@ fn missing(group: &Group) -> Option<Verdict> {
 }
 
 /// No rank that is known of is missing.
-fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Diagnosis> {
+fn entered<'a>(group: &Group, meetings: &[&'a Meeting<'a>]) -> Option<Diagnosis> {
     let (scene, lead) = (group.scene, group.lead());
     let graph::Cause::Candidates(nodes) = &lead.trace.cause else { return None };
     // A graph has other kernels too, and a queue of transfers may be moving.
@@ -253,6 +285,10 @@ fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Diagnosis> {
     let meeting = *meetings.iter().find(has_gap).or(meetings.first())?;
     if !nodes.iter().all(is_stuck) || meetings.iter().any(|meeting| !meeting.missing.is_empty()) {
         return None;
+    }
+    if let Some((meeting, queued)) = not_reached(group, meetings).filter(|_| !has_gap(&&meeting)) {
+        let diagnosis = Diagnosis::warning(Kind::LongWait, queued).cause(Cause::AllQueued);
+        return Some(diagnosis.root(Root { exact: false, ..root(scene, meeting) }));
     }
     let (problem, cause) = if has_gap(&&meeting) {
         let stale = meeting.stale.iter().map(|&stale| scene.number(meeting, stale)).collect();
@@ -269,6 +305,70 @@ fn entered(group: &Group, meetings: &[&Meeting]) -> Option<Diagnosis> {
     };
     let root = Root { exact: meetings.len() == 1 && !has_gap(&&meeting), ..root(scene, meeting) };
     Some(Diagnosis::warning(Kind::LongWait, problem).cause(cause).root(root))
+}
+
+/// A meeting that some rank's GPU may not reach, even if the network carries out all that it can.
+fn not_reached<'a>(
+    group: &Group,
+    meetings: &[&'a Meeting<'a>],
+) -> Option<(&'a Meeting<'a>, Problem)> {
+    let (mut open, mut reached) = (meetings.to_vec(), HashSet::new());
+    while let Some(index) =
+        open.iter().position(|meeting| hindrance(group, meeting, &reached).is_none())
+    {
+        let waiters = open.remove(index).waiters.iter();
+        reached.extend(
+            waiters
+                .filter_map(|&(process, entry)| Some(Node { process, part: Part::Op(entry.op?) })),
+        );
+    }
+    let (rank, hindrance) = hindrance(group, open.first()?, &reached)?;
+    Some((open[0], Problem::AllQueued { meeting: describe(group.scene, open[0]), rank, hindrance }))
+}
+
+/// The first rank that may not be taking part in a meeting, though the `reached` operations finish.
+fn hindrance(
+    group: &Group,
+    meeting: &Meeting,
+    reached: &HashSet<Node>,
+) -> Option<(u32, Hindrance)> {
+    let (scene, search) = (group.scene, group.search);
+    let of_member = |(&rank, member): (&u32, &Member)| {
+        let (state, Communicator { settled, .. }) =
+            (scene.processes[member.process].state, member.communicator);
+        let is_needed = match meeting.lane {
+            Lane::Pair(from, to) => rank == from || rank == to,
+            Lane::Collective => *settled <= meeting.position,
+            Lane::Creation | Lane::Split => true,
+        };
+        let hindrance = match state.ending {
+            _ if !is_needed => return None,
+            _ if state.is_stopped => Hindrance::Stopped,
+            _ if !state.threads.is_empty() => return None,
+            Ending::Running => Hindrance::NotSaved,
+            ending => Hindrance::Ended(ending),
+        };
+        Some((member.communicator.number(state.rank), hindrance))
+    };
+    let of_waiter = |&(process, entry): &(usize, &Entry)| {
+        let Some(op) = entry.op else {
+            let is_transfer = entry.terms.call.transfer().is_some();
+            return is_transfer.then(|| (number(scene, (process, entry)), Hindrance::InCall));
+        };
+        let node = Node { process, part: Part::Op(op) };
+        let obstacles = search.obstacles(node);
+        let hindrance = match obstacles.iter().find(|obstacle| !reached.contains(obstacle)) {
+            Some(&obstacle) => Hindrance::Behind(roots::of_node(scene, obstacle).location),
+            None if !obstacles.is_empty() => return None,
+            None => scene
+                .op(node)
+                .filter(|(stream, op)| stream.is_behind_mark(op))
+                .map(|_| Hindrance::Behind(None))?,
+        };
+        Some((number(scene, (process, entry)), hindrance))
+    };
+    let members = &scene.meetings.members[&meeting.communicator];
+    members.iter().find_map(of_member).or_else(|| meeting.waiters.iter().find_map(of_waiter))
 }
 
 /// A call of NCCL that is in no meeting.

@@ -2,6 +2,7 @@
 
 mod dumps;
 mod endings;
+mod jobs;
 mod properties;
 mod replay;
 mod rules;

@@ -71,7 +71,10 @@ fn of_problem(diagnosis: &Diagnosis, wait: Option<&Waiting>) -> Finding {
         }
         Problem::Fault { call, doubt } => device::fault(diagnosis, call, *doubt),
         Problem::Mismatch(mismatch) => ranks::mismatch(diagnosis, mismatch),
-        Problem::OppositeOrders { sides, has_minority, spans_communicators } => {
+        Problem::OppositeOrders { sides, are_sends: true, .. } => {
+            ranks::facing_sends(diagnosis, sides)
+        }
+        Problem::OppositeOrders { sides, has_minority, spans_communicators, .. } => {
             ranks::opposite_orders(diagnosis, sides, *has_minority, *spans_communicators)
         }
         Problem::MissingRank(missing) => ranks::missing(diagnosis, wait, missing),
@@ -80,6 +83,9 @@ fn of_problem(diagnosis: &Diagnosis, wait: Option<&Waiting>) -> Finding {
             ranks::unseen(diagnosis, wait, meeting, unseen, stale)
         }
         Problem::AllEntered(meeting) => ranks::all_entered(diagnosis, wait, meeting),
+        Problem::AllQueued { meeting, rank, hindrance } => {
+            ranks::all_queued(diagnosis, wait, meeting, *rank, hindrance)
+        }
         Problem::LiveGraph => ranks::live_graph(diagnosis, wait),
         Problem::NcclCall { laggards } => ranks::nccl_call(diagnosis, wait, laggards.as_deref()),
         Problem::HiddenSync(sync) => calls::hidden_sync(diagnosis, sync),

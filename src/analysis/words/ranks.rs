@@ -8,7 +8,7 @@ use super::{call_name, headline, of_problem, plain, sentences, timeout_advice};
 use crate::abi::Call;
 use crate::analysis::diagnosis::{Diagnosis, Waiting};
 use crate::analysis::places;
-use crate::analysis::problem::{Meeting, Mismatch, MissingRank};
+use crate::analysis::problem::{Hindrance, Meeting, Mismatch, MissingRank};
 use crate::evidence::{Ending, Lane};
 use crate::report::model::{Cause, Finding, Root};
 use crate::units;
@@ -127,6 +127,18 @@ pub fn opposite_orders(
         .remedy("Make these calls in the same order on every rank, or put them in one group (ncclGroupStart, or batch_isend_irecv in PyTorch).")
 }
 
+pub fn facing_sends(diagnosis: &Diagnosis, sides: &[Vec<u32>]) -> Finding {
+    let message = format!(
+        "{} each send before they receive, so their sends wait for each other",
+        who(&sides.concat())
+    );
+    let sides = sides.iter().zip(&root_of(diagnosis).members).take(MOST_SIDES);
+    plain(diagnosis, message)
+        .details(sides.map(|(ranks, side)| format!("On {}: {}.", who(ranks), collective(side))))
+        .detail("A send that does not fit in NCCL's buffers ends only when its receive runs, and each receive is queued behind a send.")
+        .remedy("Receive first on one side, or put the send and the receive in one group (ncclGroupStart, or batch_isend_irecv in PyTorch).")
+}
+
 pub fn missing(diagnosis: &Diagnosis, wait: &Waiting, missing: &MissingRank) -> Finding {
     let MissingRank { meeting, ending, place, .. } = missing;
     let rank = root_of(diagnosis).rank.unwrap_or_default();
@@ -213,6 +225,41 @@ pub fn all_entered(diagnosis: &Diagnosis, wait: &Waiting, meeting: &Meeting) -> 
     in_meeting(diagnosis, message, meeting, WAITS)
         .detail("No rank is to blame.")
         .remedy("Suspect the network or a GPU. Run with NCCL_DEBUG=WARN, look for Xid messages and link errors in dmesg, and run `gpu-streamdiag check` on each host.")
+}
+
+pub fn all_queued(
+    diagnosis: &Diagnosis,
+    wait: &Waiting,
+    meeting: &Meeting,
+    rank: u32,
+    hindrance: &Hindrance,
+) -> Finding {
+    let (doubt, remedy) = match hindrance {
+        Hindrance::Behind(place) => (
+            format!("its GPU may still be at earlier work{}", places::at(place.as_ref())),
+            "Run with --marks all, which shows how far each GPU has come.",
+        ),
+        Hindrance::InCall => (
+            "it is still in the call, which has launched no kernel".into(),
+            "Run with NCCL_DEBUG=INFO to see what NCCL waits for.",
+        ),
+        Hindrance::Stopped => {
+            ("its process is stopped".into(), "Continue that process, or detach its debugger.")
+        }
+        Hindrance::Ended(ending) => (format!("it {}", nccl::fate(*ending)), SEE_ITS_OUTPUT),
+        Hindrance::NotSaved => (
+            "the state of its GPU was not saved".into(),
+            "Run `gpu-streamdiag attach` on that rank's host.",
+        ),
+    };
+    let message = format!(
+        "all ranks have called {}, and it has not finished in {}",
+        name(meeting),
+        units::duration(wait.time)
+    );
+    in_meeting(diagnosis, message, meeting, ["has queued", "have queued"])
+        .detail(format!("Rank {rank} may not be taking part: {doubt}."))
+        .remedy(remedy)
 }
 
 fn blocked(diagnosis: &Diagnosis, wait: &Waiting) -> Finding {

@@ -84,6 +84,7 @@ pub enum Cause {
     RankLate,
     RankEnded,
     AllEntered,
+    AllQueued,
     DifferentKind,
     DifferentCount,
     DifferentType,

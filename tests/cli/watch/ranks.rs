@@ -172,6 +172,26 @@ fn opposite_orders_blame_the_minority() {
 }
 
 #[test]
+fn sends_that_face_each_other_are_named_and_the_network_is_not() {
+    assert_eq!(job("--threshold 30s", "sends-in-turn", 0)["findings"], serde_json::json!([]));
+    let found = finding(&job(KILL, "sends-face", 124), "collective-mismatch", "opposite-orders");
+    assert!(says(&found["message"], "ranks 0-1 each send before they receive"), "{found:#}");
+    let sides = &found["root"]["candidates"];
+    expect_at(&sides[0], RANKS, "sends forward");
+    expect_at(&sides[1], RANKS, "sends back");
+}
+
+#[test]
+fn a_transfer_that_is_queued_behind_a_kernel_leads_to_that_kernel() {
+    for scene in ["receives-late", "root-behind"] {
+        let report = job(KILL, scene, 124);
+        let root = &only(&report, "hang")["root"];
+        assert!(root["what"] == "kernel" && root["rank"] == 1, "{root:#}");
+        expect_at(root, RANKS, "is ahead");
+    }
+}
+
+#[test]
 fn no_rank_is_blamed_when_all_have_entered() {
     let found = finding(&job(KILL, "network", 124), "hang", "all-entered");
     assert_eq!(found["root"]["what"], "collective");
