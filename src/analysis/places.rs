@@ -1,13 +1,13 @@
 //! Where the processes of a job are, with those in the same place taken together, as STAT does:
-//! "ranks 0-2,4-63 are in all_reduce at train.py:40; rank 3 is in save at io.py:12".
+//! "rank 3 is in save at io.py:12; ranks 0-2,4-63 are in all_reduce at train.py:40".
 //!
 //! It takes time in proportion to the number of threads. Process ids need not be unique.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::roots;
 use crate::evidence::{
-    Blocker, Ending, Frame, Owner, ProcessState, Snapshot, Thread, without_parameters,
+    Blocker, Ending, Frame, Language, Owner, ProcessState, Snapshot, Thread, without_parameters,
 };
 use crate::units;
 
@@ -20,6 +20,9 @@ const FEW_GROUPS: usize = 4;
 const WRAPPERS: [&str; 7] =
     ["wrapper", "wrapped", "wrap", "inner", "decorate_context", "_wrapped_call_impl", "_call_impl"];
 
+/// Every wait ends in one of these, so they say nothing of its reason.
+const SYSTEM_LIBRARIES: [&str; 5] = ["/libc.", "/libc-", "/libpthread", "/libstdc++", "/libcuda."];
+
 /// Processes whose chief threads have the same stack.
 pub struct Group<'a> {
     /// By rank, and then by process id.
@@ -31,7 +34,8 @@ pub struct Group<'a> {
     pub doing: String,
 }
 
-/// Ranks come first, and larger groups before smaller ones.
+/// Ranks come first, the fewest before the most: those that stand apart are the likeliest cause. Of
+/// other processes, the most come first.
 pub fn groups(snapshot: &Snapshot) -> Vec<Group<'_>> {
     among(snapshot.processes.iter())
 }
@@ -43,7 +47,7 @@ pub fn among<'a>(states: impl Iterator<Item = &'a ProcessState>) -> Vec<Group<'a
         let is_busy = state.threads.iter().any(is_busy) && is_moving(state);
         let doing = doing(state, thread, is_busy);
         let frames = state.stacks.frames(thread.and_then(|thread| thread.stack));
-        let stack: Vec<_> = frames.filter(|it| it.is_users()).map(Frame::key).collect();
+        let stack: Vec<_> = frames.filter(|frame| frame.is_users()).map(Frame::key).collect();
         let key = (state.rank.is_some(), doing.clone(), stack);
         let index = *indices.entry(key).or_insert(groups.len());
         if index == groups.len() {
@@ -56,14 +60,14 @@ pub fn among<'a>(states: impl Iterator<Item = &'a ProcessState>) -> Vec<Group<'a
         group.thread = chief_thread(group.members[0]);
     }
     groups.sort_by_cached_key(|group| {
-        let (first, size) = (group.members[0], std::cmp::Reverse(group.members.len()));
+        let (first, size) = (group.members[0], group.members.len() as isize);
+        let size = if first.rank.is_some() { size } else { -size };
         (first.rank.is_none(), !group.is_telling(), size, first.rank, first.pid)
     });
     groups
 }
 
-/// The groups that are worth naming. Of too many, those are the largest and the smallest: a rank
-/// that is alone is the likeliest cause.
+/// The groups that are worth naming. Of too many, those are the smallest and the largest.
 pub fn chief<'a, 'b>(groups: &'b [Group<'a>]) -> Vec<&'b Group<'a>> {
     let is_notable = |group: &&Group| group.members[0].rank.is_some() || group.is_telling();
     let mut chief: Vec<_> = groups.iter().filter(is_notable).collect();
@@ -78,11 +82,11 @@ pub fn chief<'a, 'b>(groups: &'b [Group<'a>]) -> Vec<&'b Group<'a>> {
     chief
 }
 
-/// `ranks 0-2 are in ...; rank 3 is in ...`, with no full stop.
+/// `rank 3 is in ...; ranks 0-2 are in ...`, with no full stop.
 pub fn sentence(groups: &[Group]) -> String {
     let chief = chief(groups);
-    let rest = groups.iter().map(|it| it.members.len()).sum::<usize>()
-        - chief.iter().map(|it| it.members.len()).sum::<usize>();
+    let rest = groups.iter().map(|group| group.members.len()).sum::<usize>()
+        - chief.iter().map(|group| group.members.len()).sum::<usize>();
     let rest = (rest > 0).then(|| match rest {
         1 => "1 other process is elsewhere".into(),
         _ => format!("{} other processes are elsewhere", units::count(rest as u64)),
@@ -90,7 +94,27 @@ pub fn sentence(groups: &[Group]) -> String {
     Vec::from_iter(chief.iter().map(|group| group.text()).chain(rest)).join("; ")
 }
 
+/// The first group, if it has fewer ranks than any group of other ranks.
+pub fn minority<'a, 'b>(groups: &[&'b Group<'a>]) -> Option<&'b Group<'a>> {
+    let (first, rest) = groups.split_first()?;
+    // A rank's workers have its rank too.
+    let own: HashSet<_> = first.members.iter().map(|state| state.rank).collect();
+    let is_other =
+        |group: &&&Group| group.members[0].rank.is_some() && !own.contains(&group.members[0].rank);
+    let next = rest.iter().filter(is_other).map(|group| group.members.len()).min()?;
+    (first.members.len() < next).then_some(first)
+}
+
 impl<'a> Group<'a> {
+    /// The library's function in which all its members wait.
+    pub fn innermost(&self) -> Option<&'a Frame> {
+        let of = |state: &'a ProcessState| innermost(state, chief_thread(state)?);
+        let first = of(self.members[0])?;
+        let agrees =
+            |&state: &&'a ProcessState| of(state).is_some_and(|own| own.function == first.function);
+        self.members.iter().all(agrees).then_some(first)
+    }
+
     pub fn location(&self) -> Option<&'a Frame> {
         self.members[0].stacks.location(self.thread?.stack)
     }
@@ -112,11 +136,11 @@ impl<'a> Group<'a> {
         };
         // With no line to go by, the program's name says what it is.
         let program =
-            self.members[0].command.split(' ').next().and_then(|it| it.rsplit('/').next());
+            self.members[0].command.split(' ').next().and_then(|path| path.rsplit('/').next());
+        let program = program
+            .filter(|name| !name.is_empty() && !self.location().is_some_and(Frame::is_telling));
         let program =
-            program.filter(|it| !it.is_empty() && !self.location().is_some_and(Frame::is_telling));
-        let program =
-            program.filter(|_| self.members[0].rank.is_none()).map(|it| format!(" ({it})"));
+            program.filter(|_| self.members[0].rank.is_none()).map(|name| format!(" ({name})"));
         format!("{noun} {}{}", list(&ids), program.unwrap_or_default())
     }
 
@@ -188,7 +212,9 @@ fn doing(state: &ProcessState, thread: Option<&Thread>, is_busy: bool) -> String
     let place = thread.and_then(|thread| place(state, thread));
     let text = match (state.ending, place) {
         (Ending::Exited(code), None) => return format!("gone, with exit code {code}"),
-        (_, Some(place)) => place + &thread.and_then(|it| awaited(state, it)).unwrap_or_default(),
+        (_, Some(place)) => {
+            place + &thread.and_then(|thread| awaited(state, thread)).unwrap_or_default()
+        }
         (_, None) => "at an unknown place".into(),
     };
     match (state.is_stopped, is_busy) {
@@ -199,24 +225,55 @@ fn doing(state: &ProcessState, thread: Option<&Thread>, is_busy: bool) -> String
     }
 }
 
+/// The functions that a thread's line has called, outermost first.
+fn callees<'a>(state: &'a ProcessState, thread: &Thread) -> Vec<&'a Frame> {
+    let Some(location) = state.stacks.location(thread.stack) else { return Vec::new() };
+    let inner =
+        state.stacks.frames(thread.stack).take_while(|&frame| !std::ptr::eq(frame, location));
+    // A Python line calls Python, and what lies below that is the interpreter's business.
+    let is_callee = |frame: &&Frame| {
+        frame.language == location.language
+            && frame.unqualified_name().is_some_and(|name| !WRAPPERS.contains(&name))
+    };
+    let mut callees: Vec<_> = inner.filter(is_callee).collect();
+    callees.reverse();
+    callees
+}
+
+/// The innermost function of a library in which a thread waits, unless its line called that itself.
+pub fn innermost<'a>(state: &'a ProcessState, thread: &Thread) -> Option<&'a Frame> {
+    let is_of_library = |frame: &&Frame| match (frame.language, &frame.module, &frame.file) {
+        (Language::Native, Some(module), _) => {
+            !SYSTEM_LIBRARIES.iter().any(|name| module.contains(name))
+        }
+        (Language::Python, _, Some(file)) => file.contains("-packages/"),
+        _ => false,
+    };
+    let callees = callees(state, thread).into_iter().skip(1);
+    callees.rev().find(is_of_library).filter(|_| !is_busy(thread))
+}
+
+/// `FileBaton.wait at file_baton.py:41`.
+pub fn function_at(frame: &Frame) -> String {
+    let name = without_parameters(frame.function.as_deref().unwrap_or_default());
+    if frame.line.is_some() { format!("{name} at {}", frame.short()) } else { name }
+}
+
 /// `in barrier at train.py:40 in step`.
 pub fn place(state: &ProcessState, thread: &Thread) -> Option<String> {
     let location = state.stacks.location(thread.stack)?;
     let frames = || state.stacks.frames(thread.stack);
-    let inner: Vec<_> = frames().take_while(|&frame| !std::ptr::eq(frame, location)).collect();
-    // A Python line calls Python, and what lies below that is the interpreter's business.
-    let is_callee = |frame: &&&Frame| {
-        frame.language == location.language
-            && frame.unqualified_name().is_some_and(|name| !WRAPPERS.contains(&name))
-    };
-    let callee = inner.iter().rev().find(is_callee).and_then(|frame| frame.function.as_deref());
+    let callee = callees(state, thread).first().and_then(|frame| frame.function.as_deref());
     let callee =
-        thread.call.as_ref().map(|it| it.call.to_string()).or(callee.map(without_parameters));
+        thread.call.as_ref().map(|span| span.call.to_string()).or(callee.map(without_parameters));
     let callee =
         callee.map(|name| if name == "_find_and_load" { "an import".into() } else { name });
     Some(match callee {
         _ if !location.is_telling() && thread.call.is_none() => {
-            format!("in {}", frames().find(|it| it.function.is_some()).unwrap_or(location).short())
+            format!(
+                "in {}",
+                frames().find(|frame| frame.function.is_some()).unwrap_or(location).short()
+            )
         }
         Some(callee) if !location.is_telling() => format!("in {callee}"),
         Some(callee) => format!("in {callee} at {}", location.short_with_function()),
@@ -230,7 +287,8 @@ fn awaited(state: &ProcessState, thread: &Thread) -> Option<String> {
     let what = match thread.blocker? {
         Blocker::Futex => return None,
         Blocker::Gil => {
-            let holder = state.threads.iter().find(|it| it.holds_gil && !thread.has_moved())?;
+            let holder =
+                state.threads.iter().find(|other| other.holds_gil && !thread.has_moved())?;
             format!("the GIL, whose holder is {}", at(holder.tid)?)
         }
         Blocker::Child(_) => "a child process".into(),
@@ -276,9 +334,43 @@ mod tests {
     fn one_rank_among_ten_thousand_stands_out() {
         assert_eq!(
             sentence(&groups(&job(10_000, |rank| if rank == 3 { 12 } else { 40 }))),
-            "ranks 0-2,4-9999 are in all_reduce at train.py:40 in step; \
-             rank 3 is in all_reduce at train.py:12 in step"
+            "rank 3 is in all_reduce at train.py:12 in step; \
+             ranks 0-2,4-9999 are in all_reduce at train.py:40 in step"
         );
+    }
+
+    #[test]
+    fn only_a_group_that_is_smaller_than_all_others_is_the_minority() {
+        let minority_of = |lines: &[u32]| {
+            let snapshot = job(lines.len() as u32, |rank| lines[rank as usize]);
+            minority(&chief(&groups(&snapshot))).map(Group::who)
+        };
+        assert_eq!(minority_of(&[40, 40, 12]).as_deref(), Some("rank 2"));
+        for lines in [&[40, 40][..], &[40, 12], &[40, 40, 12, 13]] {
+            assert_eq!(minority_of(lines), None);
+        }
+    }
+
+    #[test]
+    fn the_innermost_function_is_a_librarys_and_not_the_one_that_the_line_called() {
+        let innermost_of = |frames: &[(&str, &str)]| {
+            let mut snapshot = job(1, |_| 1);
+            let frames = frames.iter().chain(&[("step", "/job/train.py")]);
+            let frames =
+                frames.map(|&(name, file)| Frame::python(name.into(), file.into(), Some(9)));
+            snapshot.processes[0].stacks.set(1, &Vec::from_iter(frames));
+            groups(&snapshot)[0].innermost().map(function_at)
+        };
+        let (event, baton, load) = (
+            ("Event.wait", "/usr/lib/python3.12/threading.py"),
+            ("FileBaton.wait", "/site-packages/baton.py"),
+            ("load", "/site-packages/build.py"),
+        );
+        assert_eq!(
+            innermost_of(&[event, baton, load]).as_deref(),
+            Some("FileBaton.wait at baton.py:9")
+        );
+        assert_eq!(innermost_of(&[event, load]), None);
     }
 
     #[test]

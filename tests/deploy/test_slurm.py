@@ -228,7 +228,7 @@ class Slurm(RecipeTest):
         other, job = self.start_job("srun rank stuck"), self.start_job("srun rank start")
         self.until("the other job's ranks", (self.folder / f"{other}world").exists)
         groups = (
-            f"ranks 0,2 are at {place('joins')} in join; rank 1 is at {place('holds')} in hold."
+            f"rank 1 is at {place('holds')} in hold; ranks 0,2 are at {place('joins')} in join."
         )
         self.until("the ranks to be stuck", lambda: groups in self.attach(job, status=None))
         self.assertIn(f"At the last look, {groups}", self.attach(job, status=0))

@@ -257,6 +257,10 @@ fn missing(group: &Group) -> Option<Verdict> {
         meeting: describe(scene, meeting),
         ending,
         place,
+        innermost: thread
+            .and_then(|thread| places::innermost(state, thread))
+            .filter(|_| own_wait.is_none())
+            .cloned(),
         siblings: siblings.filter(|&sibling| sibling != rank).collect(),
         others: (!others.is_empty()).then(|| places::sentence(&others)),
         workers: workers.take(2).map(|group| (group.members.len() as u64, group.doing)).collect(),

@@ -24,12 +24,19 @@ pub fn of_places(
     let candidates: Vec<_> = chief.iter().map(|group| root(group)).collect();
     let root = match &candidates[..] {
         [only] => only.clone(),
+        [fewest, ..] if places::minority(&chief).is_some() => {
+            Root { candidates: candidates.clone(), ..fewest.clone() }
+        }
         _ => Root { exact: false, candidates, ..Root::new(What::Thread, first.pid, first.rank) },
     };
     let problem = Problem::Standstill(Box::new(problem::Standstill {
         groups: chief
             .iter()
-            .map(|group| ProcessGroup { who: group.who(), text: group.text() })
+            .map(|group| ProcessGroup {
+                who: group.who(),
+                text: group.text(),
+                innermost: group.innermost().cloned(),
+            })
             .collect(),
         places: places::sentence(&groups),
         unfinished,

@@ -126,9 +126,16 @@ pub fn standstill(diagnosis: &Diagnosis, wait: &Waiting, standstill: &Standstill
         _ => "Look at what those lines wait for. If such a pause is expected, raise --idle-timeout.".to_owned(),
     };
     let roots = diagnosis.root.iter().flat_map(|root| root.candidates.iter().chain([root]));
-    let groups = standstill.groups.iter().zip(roots).map(|(ProcessGroup { who, text }, root)| {
+    let groups = standstill.groups.iter().zip(roots).map(|(ProcessGroup { who, text, .. }, root)| {
         let place = root.location.as_ref().map(|place| place.key().to_string());
         json!({"who": who, "count": root.count, "busy": root.busy, "place": place, "text": text})
+    });
+    let innermost = standstill.groups.iter().filter_map(|group| {
+        Some(format!(
+            "The wait of {} is in {}.",
+            group.who,
+            places::function_at(group.innermost.as_ref()?)
+        ))
     });
     let unfinished = standstill.unfinished.iter().map(|root| {
         format!(
@@ -139,6 +146,7 @@ pub fn standstill(diagnosis: &Diagnosis, wait: &Waiting, standstill: &Standstill
     });
     plain(diagnosis, message)
         .detail(format!("At the last look, {}.", standstill.places))
+        .details(innermost)
         .details(unfinished)
         .remedy(remedy)
         .evidence("groups", Vec::from_iter(groups))

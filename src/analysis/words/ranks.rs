@@ -159,6 +159,12 @@ pub fn missing(diagnosis: &Diagnosis, wait: &Waiting, missing: &MissingRank) -> 
     )
     .details(ending.and(place.as_ref()).map(|place| format!("Before it ended, it was {place}.")))
     .details(
+        missing
+            .innermost
+            .iter()
+            .map(|frame| format!("Within that call, it waits in {}.", places::function_at(frame))),
+    )
+    .details(
         (!missing.siblings.is_empty()).then(|| {
             format!("Its process has not entered it for {} either.", who(&missing.siblings))
         }),

@@ -146,7 +146,7 @@ fn with_no_pid_it_takes_the_cuda_processes_and_their_ranks() {
         [json!(0), json!(1), json!(2), json!(3), Value::Null]
     );
     assert!(
-        seen["places"][0].as_str().unwrap().starts_with("ranks 0-1,3 are in Event.wait at"),
+        seen["places"][1].as_str().unwrap().starts_with("ranks 0-1,3 are in Event.wait at"),
         "{seen:#}"
     );
 

@@ -190,8 +190,10 @@ fn ranks_are_grouped_by_their_stacks() {
     let scratch = Scratch::new();
     let _running = scratch.start_python(KILL, IDLE, "ranks");
     await_standstill(&scratch, "ranks 0-1,3 are in Event.wait at idle.py");
-    let finding = await_standstill(&scratch, "in all_reduce; rank 2 is in Event.wait at idle.py");
+    let finding = await_standstill(&scratch, "the last look, rank 2 is in Event.wait at idle.py");
     let candidates = &finding["root"]["candidates"];
-    expect_at(&candidates[0], IDLE, "reduces");
-    expect_at(&candidates[1], IDLE, "saves");
+    expect_at(&candidates[0], IDLE, "saves");
+    expect_at(&candidates[1], IDLE, "reduces");
+    expect_at(&finding["root"], IDLE, "saves");
+    assert!(finding["root"]["rank"] == 2 && finding["root"]["exact"] == false, "{finding:#}");
 }
