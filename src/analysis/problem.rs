@@ -72,6 +72,13 @@ pub enum Problem {
         rank: u32,
         hindrance: Hindrance,
     },
+    /// Ranks that have no kernel of NCCL on their GPUs, while others wait in the one from this line.
+    LikelyLate {
+        kernel: Option<Frame>,
+        who: String,
+        places: String,
+    },
+    NcclKernel,
     LiveGraph,
     /// With where the ranks are that have not begun to end its communicator, if it ends one.
     NcclCall {

@@ -11,7 +11,7 @@ use crate::analysis::problem::{self, Hindrance, MissingRank, Problem};
 use crate::analysis::ranks::Rank;
 use crate::analysis::ranks::meetings::{Meeting, Member};
 use crate::analysis::rules::nccl::is_transfer;
-use crate::analysis::scene::{Node, Part, Scene};
+use crate::analysis::scene::{Node, Part, ProcessView, Scene};
 use crate::analysis::words::nccl as words;
 use crate::analysis::{places, roots};
 use crate::evidence::{Communicator, Ending, Entry, Frame, Lane, ProcessState};
@@ -31,7 +31,8 @@ pub(super) fn of(group: &Group) -> Option<Verdict> {
         .or_else(|| opposite_orders(group))
         .map(stuck)
         .or_else(|| missing(group))
-        .or_else(|| entered(group, &last).or_else(|| blocked_in_nccl(group)).map(stuck))?;
+        .or_else(|| entered(group, &last).or_else(|| blocked_in_nccl(group)).map(stuck))
+        .or_else(|| in_kernel(group).map(stuck))?;
     Some((
         Diagnosis { call: diagnosis.call.or(Some(group.stall.wait.span.call)), ..diagnosis },
         state,
@@ -373,6 +374,57 @@ fn hindrance(
     };
     let members = &scene.meetings.members[&meeting.communicator];
     members.iter().find_map(of_member).or_else(|| meeting.waiters.iter().find_map(of_waiter))
+}
+
+/// A kernel of NCCL that the counts do not explain. It waits for other ranks, and has no loop to mend.
+fn in_kernel(group: &Group) -> Option<Diagnosis> {
+    let (scene, trace) = (group.scene, &group.lead().trace);
+    let graph::Cause::Candidates(nodes) = &trace.cause else { return None };
+    let is_stuck = |&node: &Node| {
+        scene
+            .op(node)
+            .is_some_and(|(stream, op)| is_transfer(op) && scene.is_overdue(stream.lateness()))
+    };
+    if !nodes.iter().all(is_stuck) || !group.search.is_proven_unfinished(trace) {
+        return None;
+    }
+    let (kernel, waiter) = (roots::of_candidates(scene, nodes), scene.state(nodes[0]));
+    // With no counts to go by, a rank that has no such kernel on its GPU is the likeliest to be late.
+    let has_kernel = |view: &&ProcessView| view.ops().any(|(_, op)| is_transfer(op));
+    let (waiting, idle): (Vec<_>, Vec<_>) = (scene.processes.iter())
+        .filter(|view| {
+            view.state.rank.is_some() && view.state.threads.iter().any(|thread| thread.uses_cuda)
+        })
+        .partition(has_kernel);
+    let waiting: HashSet<_> = waiting.iter().map(|view| view.state.rank).collect();
+    let idle = idle.iter().map(|view| view.state).filter(|state| !waiting.contains(&state.rank));
+    let late = places::among(idle.filter(|_| !waiter.nccl.is_complete()));
+    let root_of = |group: &places::Group| Root {
+        name: Some(format!("is {}", group.doing)),
+        location: group.location().cloned(),
+        tid: group.thread.map(|thread| thread.tid),
+        count: group.members.len() as u64,
+        exact: false,
+        ..Root::new(What::Rank, group.members[0].pid, group.members[0].rank)
+    };
+    let Some(first) = late.first() else {
+        return Some(
+            Diagnosis::warning(Kind::LongWait, Problem::NcclKernel)
+                .cause(Cause::NcclKernel)
+                .root(kernel),
+        );
+    };
+    let candidates = places::chief(&late).into_iter().map(root_of).collect();
+    let problem = Problem::LikelyLate {
+        kernel: kernel.location,
+        who: first.who(),
+        places: places::sentence(&late),
+    };
+    Some(
+        Diagnosis::warning(Kind::RankMissing, problem)
+            .cause(Cause::RankLate)
+            .root(Root { candidates, ..root_of(first) }),
+    )
 }
 
 /// A call of NCCL that is in no meeting.

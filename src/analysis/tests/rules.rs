@@ -6,6 +6,16 @@ use crate::evidence::{Blocker, Facts, HostMemory, Incident, Process, Times};
 use crate::report::model::{Kind, Severity, ThreadRole, What};
 
 #[test]
+fn nobody_is_sent_to_look_for_a_loop_in_a_kernel_of_nccl() {
+    let mut job = Builder::new(1);
+    let kernel = job.launch(1, "ncclDevKernel_AllReduce");
+    job.call(1, Call::StreamSynchronize, Some(kernel));
+    let finding = job.finding();
+    assert_eq!(finding.evidence["cause"], "nccl-kernel");
+    assert!(!finding.remedy.contains("loop"), "{}", finding.remedy);
+}
+
+#[test]
 fn a_mark_narrows_a_stream_down_to_one_launch() {
     let mut job = Builder::new(1);
     job.launch(1, "spin");

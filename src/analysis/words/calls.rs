@@ -21,7 +21,8 @@ pub fn hidden_sync(diagnosis: &Diagnosis, sync: &HiddenSync) -> Finding {
     let cure = through.as_deref().filter(|_| moves_data).and_then(cures::of).unwrap_or(cure);
     let culprit = awaited.as_ref().map(|root| match (root.what, root.rank) {
         (What::Rank, Some(rank)) => format!(
-            "It waited for rank {rank}, which was late{}.",
+            "It {}waited for rank {rank}, which was late{}.",
+            if root.exact { "" } else { "probably " },
             places::at(root.location.as_ref())
         ),
         _ => {

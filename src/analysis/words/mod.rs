@@ -86,6 +86,10 @@ fn of_problem(diagnosis: &Diagnosis, wait: Option<&Waiting>) -> Finding {
         Problem::AllQueued { meeting, rank, hindrance } => {
             ranks::all_queued(diagnosis, wait, meeting, *rank, hindrance)
         }
+        Problem::LikelyLate { kernel, who, places } => {
+            ranks::likely_late(diagnosis, wait, kernel.as_ref(), who, places)
+        }
+        Problem::NcclKernel => ranks::nccl_kernel(diagnosis, wait),
         Problem::LiveGraph => ranks::live_graph(diagnosis, wait),
         Problem::NcclCall { laggards } => ranks::nccl_call(diagnosis, wait, laggards.as_deref()),
         Problem::HiddenSync(sync) => calls::hidden_sync(diagnosis, sync),

@@ -9,7 +9,7 @@ use crate::abi::Call;
 use crate::analysis::diagnosis::{Diagnosis, Waiting};
 use crate::analysis::places;
 use crate::analysis::problem::{Hindrance, Meeting, Mismatch, MissingRank};
-use crate::evidence::{Ending, Lane};
+use crate::evidence::{Ending, Frame, Lane};
 use crate::report::model::{Cause, Finding, Root};
 use crate::units;
 
@@ -266,6 +266,25 @@ pub fn all_queued(
     in_meeting(diagnosis, message, meeting, ["has queued", "have queued"])
         .detail(format!("Rank {rank} may not be taking part: {doubt}."))
         .remedy(remedy)
+}
+
+pub fn likely_late(
+    diagnosis: &Diagnosis,
+    wait: &Waiting,
+    kernel: Option<&Frame>,
+    who: &str,
+    places: &str,
+) -> Finding {
+    plain(diagnosis, format!("NCCL's kernel{} is probably waiting for {who}", places::at(kernel)))
+        .detail(format!("This is inferred, since NCCL's calls were not counted. No kernel of NCCL is queued where {places}."))
+        .remedy(sentences([Some("Look at why that rank is late, or takes another path."), timeout_advice(wait)]))
+        .evidence("inferred", true)
+}
+
+pub fn nccl_kernel(diagnosis: &Diagnosis, wait: &Waiting) -> Finding {
+    headline(diagnosis, format!("a kernel of NCCL has not finished in {}", units::duration(wait.time)))
+        .detail("It waits for other ranks, and the evidence does not show which.")
+        .remedy("Compare where the ranks are on all hosts, and check that they call the same collectives in the same order.")
 }
 
 fn blocked(diagnosis: &Diagnosis, wait: &Waiting) -> Finding {

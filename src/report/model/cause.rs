@@ -93,6 +93,7 @@ pub enum Cause {
     OppositeOrders,
     LiveGraph,
     NcclCall,
+    NcclKernel,
     UnseenNccl,
     Miscounted,
     UnseenRanks,

@@ -191,6 +191,23 @@ fn explain_joins_tasks_that_have_several_gpus() {
 }
 
 #[test]
+fn a_late_rank_is_inferred_where_nccl_is_linked_statically() {
+    let run = |options: &str, program: &[&str], status| {
+        let scratch = Scratch::new();
+        scratch
+            .compile("communicators.c", &format!("{ROOT}/tests/programs/nccl.c -pthread -lcuda"));
+        let options = format!("--simulate --threshold 30s {options}");
+        Running::start(&mut scratch.watch(&options, program)).finish().expect(status);
+        scratch.report()
+    };
+    finding(&run("", &["./program", "reduces"], 0), "incomplete", "unseen-nccl");
+    let report = run(KILL, &["./program", "reduces", "faulty"], 124);
+    let found = only(&report, "rank-missing");
+    expect_rank_1_at(found, "holds");
+    assert!(found["root"]["exact"] == false && of_kind(&report, "hang").is_empty(), "{found:#}");
+}
+
+#[test]
 fn a_window_that_one_rank_does_not_register_is_a_hang_at_its_line() {
     expect_no_finding("window", None);
     let found = finding(&job(KILL, &["window", "faulty"], None, 124), "hang", "nccl-call");
