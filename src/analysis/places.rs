@@ -106,6 +106,15 @@ pub fn minority<'a, 'b>(groups: &[&'b Group<'a>]) -> Option<&'b Group<'a>> {
 }
 
 impl<'a> Group<'a> {
+    /// The file, pipe or socket on which all its members sleep.
+    pub fn file(&self) -> Option<&'a String> {
+        let first = self.thread?.file.as_ref()?;
+        let agrees = |state: &&ProcessState| {
+            chief_thread(state).is_some_and(|thread| thread.file.as_ref() == Some(first))
+        };
+        self.members.iter().all(agrees).then_some(first)
+    }
+
     /// The library's function in which all its members wait.
     pub fn innermost(&self) -> Option<&'a Frame> {
         let of = |state: &'a ProcessState| innermost(state, chief_thread(state)?);
@@ -253,8 +262,16 @@ pub fn innermost<'a>(state: &'a ProcessState, thread: &Thread) -> Option<&'a Fra
     callees.rev().find(is_of_library).filter(|_| !is_busy(thread))
 }
 
-/// `FileBaton.wait at file_baton.py:41`.
-pub fn function_at(frame: &Frame) -> String {
+/// `in FileBaton.wait at file_baton.py:41, on pipe 4711`, or as much of that as is known.
+pub fn wait_within(innermost: Option<&Frame>, file: Option<&String>) -> Option<String> {
+    let parts = [
+        innermost.map(|frame| format!("in {}", function_at(frame))),
+        file.map(|file| format!("on {file}")),
+    ];
+    Some(Vec::from_iter(parts.into_iter().flatten()).join(", ")).filter(|text| !text.is_empty())
+}
+
+fn function_at(frame: &Frame) -> String {
     let name = without_parameters(frame.function.as_deref().unwrap_or_default());
     if frame.line.is_some() { format!("{name} at {}", frame.short()) } else { name }
 }

@@ -208,8 +208,8 @@ pub struct Standstill {
 pub struct ProcessGroup {
     pub who: String,
     pub text: String,
-    /// The library's function in which they wait.
-    pub innermost: Option<Frame>,
+    /// The library's function in which they wait, and the file on which.
+    pub wait_within: Option<String>,
 }
 
 /// A collective, a send with its receive, or the making of a communicator.
@@ -259,8 +259,8 @@ pub struct MissingRank {
     pub ending: Option<Ending>,
     /// Where it is, or where it last was.
     pub place: Option<String>,
-    /// The library's function in which it waits.
-    pub innermost: Option<Frame>,
+    /// The library's function in which it waits, and the file on which.
+    pub wait_within: Option<String>,
     /// The other missing ranks of its process.
     pub siblings: Vec<u32>,
     /// Where the other missing ranks are, and its own workers with their numbers.

@@ -143,7 +143,7 @@ fn add_threads(state: &mut ProcessState, views: Vec<ThreadView>) {
         }
         thread.name = view.name.or(thread.name.take());
         thread.holds_gil = view.holds_gil;
-        (thread.blocker, thread.usage) = (view.blocker, view.usage);
+        (thread.blocker, thread.file, thread.usage) = (view.blocker, view.file, view.usage);
         // A thread in a polling loop is hardly ever asleep, and its site says all that is needed.
         thread.stack_gap = view.gap.filter(|_| !thread.is_polling || thread.stack.is_none());
     }

@@ -81,6 +81,9 @@ pub struct Thread {
     /// What it sleeps on outside the driver.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocker: Option<Blocker>,
+    /// The file, pipe or socket that it sleeps on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     /// Null if there was no sample before this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub motion: Option<Motion>,

@@ -178,6 +178,7 @@ fn lend_threads(before: &ProcessState, state: &mut ProcessState) {
             Some(new) if calls(new) == calls(old) => {
                 (new.stack, new.holds_gil, new.blocker) = (old.stack, old.holds_gil, old.blocker);
                 (new.name, new.stack_gap) = (old.name.clone(), old.stack_gap.clone());
+                new.file = old.file.clone();
             }
             None if !old.uses_cuda => state.threads.push(old.clone()),
             _ => continue,

@@ -9,6 +9,7 @@ use std::fs;
 use std::ops::Range;
 
 use super::ThreadView;
+use super::descriptors::Descriptors;
 use super::space::Space;
 use crate::abi::clock;
 use crate::evidence::{Blocker, Lock, LockKind, Owner, Usage};
@@ -36,7 +37,7 @@ const LIBC_FRAMES: usize = 6;
 
 /// A system call's number and its first four arguments.
 #[derive(Clone, Copy, PartialEq)]
-struct Syscall(i64, [u64; 4]);
+pub struct Syscall(pub i64, pub [u64; 4]);
 
 /// A wait as the process's memory has it, with the ids of its own namespace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,13 +60,19 @@ enum Wait {
 /// reading a stack may wake its thread.
 pub fn around(space: &Space, read_stacks: impl FnOnce() -> Vec<ThreadView>) -> Vec<ThreadView> {
     let before = statuses(space.pid);
+    let memory = |address, length| space.read(address, length).ok();
     let wait = |tid| {
         let call = syscall(space.pid, tid)?;
-        Some((tid, (call, decode(call, &|address, length| space.read(address, length).ok())?)))
+        Some((tid, (call, decode(call, &memory))))
     };
     let first: HashMap<_, _> = before.keys().copied().filter_map(wait).collect();
     let second: HashMap<_, _> = first.keys().copied().filter_map(wait).collect();
     let after = statuses(space.pid);
+    let descriptors = Descriptors::of(space.pid);
+    let file = |(&tid, &(call, _)): (&u32, &(Syscall, _))| {
+        Some((tid, descriptors.awaited(call, &memory)?))
+    };
+    let mut files: HashMap<_, _> = first.iter().filter_map(file).collect();
     let threads = Threads::of(space.pid, &after);
 
     let mut views = read_stacks();
@@ -79,7 +86,8 @@ pub fn around(space: &Space, read_stacks: impl FnOnce() -> Vec<ThreadView>) -> V
             sleeps: [status.sleeps, last.sleeps],
         });
         let has_slept = before.get(&tid) == Some(status) && first.get(&tid) == second.get(&tid);
-        if let Some(&(_, wait)) = first.get(&tid).filter(|_| has_slept) {
+        view.file = files.remove(&tid).filter(|_| has_slept);
+        if let Some(&(_, Some(wait))) = first.get(&tid).filter(|_| has_slept) {
             view.blocker = view.blocker.or_else(|| threads.blocker(wait, view));
         }
     }
@@ -99,7 +107,7 @@ fn syscall(pid: u32, tid: u32) -> Option<Syscall> {
     Some(Syscall(number, [next()?, next()?, next()?, next()?]))
 }
 
-type Memory<'a> = &'a dyn Fn(u64, usize) -> Option<Vec<u8>>;
+pub type Memory<'a> = &'a dyn Fn(u64, usize) -> Option<Vec<u8>>;
 
 fn words<const N: usize>(memory: Memory, address: u64) -> Option<[u32; N]> {
     let bytes = memory(address, 4 * N)?;

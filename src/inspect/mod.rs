@@ -3,6 +3,7 @@
 //! Any of this can block for as long as the process does, or crash on a file that is being
 //! replaced. So it runs only in helper processes, which the supervisor can kill.
 
+mod descriptors;
 pub mod dump;
 mod environment;
 mod files;
@@ -101,6 +102,8 @@ pub struct ThreadView {
     pub name: Option<String>,
     pub holds_gil: bool,
     pub blocker: Option<Blocker>,
+    /// The file, pipe or socket that it sleeps on.
+    pub file: Option<String>,
     pub usage: Option<Usage>,
     /// Innermost first.
     pub frames: Vec<Frame>,

@@ -113,6 +113,7 @@ fn name(
         name: name.or(Some(reading.name)),
         holds_gil,
         blocker: wants_gil.then_some(Blocker::Gil),
+        file: None,
         usage: None,
         frames: interleave(native, runs),
         gap,

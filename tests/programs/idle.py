@@ -1,6 +1,7 @@
 """Jobs that leave the GPU alone. A comment marks each line that a test expects."""
 
 import ctypes
+import fcntl
 import multiprocessing
 import os
 import signal
@@ -32,6 +33,12 @@ def step():
 def server():
     await_file("release")
     step()
+
+
+def locked_out():
+    with open("held", "w") as holder, open("held") as waiter:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        fcntl.flock(waiter, fcntl.LOCK_EX)
 
 
 def computes():

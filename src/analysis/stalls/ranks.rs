@@ -258,10 +258,9 @@ fn missing(group: &Group) -> Option<Verdict> {
         meeting: describe(scene, meeting),
         ending,
         place,
-        innermost: thread
-            .and_then(|thread| places::innermost(state, thread))
-            .filter(|_| own_wait.is_none())
-            .cloned(),
+        wait_within: thread.filter(|_| own_wait.is_none() && ending.is_none()).and_then(|thread| {
+            places::wait_within(places::innermost(state, thread), thread.file.as_ref())
+        }),
         siblings: siblings.filter(|&sibling| sibling != rank).collect(),
         others: (!others.is_empty()).then(|| places::sentence(&others)),
         workers: workers.take(2).map(|group| (group.members.len() as u64, group.doing)).collect(),

@@ -35,7 +35,7 @@ pub fn of_places(
             .map(|group| ProcessGroup {
                 who: group.who(),
                 text: group.text(),
-                innermost: group.innermost().cloned(),
+                wait_within: places::wait_within(group.innermost(), group.file()),
             })
             .collect(),
         places: places::sentence(&groups),

@@ -131,11 +131,7 @@ pub fn standstill(diagnosis: &Diagnosis, wait: &Waiting, standstill: &Standstill
         json!({"who": who, "count": root.count, "busy": root.busy, "place": place, "text": text})
     });
     let innermost = standstill.groups.iter().filter_map(|group| {
-        Some(format!(
-            "The wait of {} is in {}.",
-            group.who,
-            places::function_at(group.innermost.as_ref()?)
-        ))
+        Some(format!("The wait of {} is {}.", group.who, group.wait_within.as_ref()?))
     });
     let unfinished = standstill.unfinished.iter().map(|root| {
         format!(

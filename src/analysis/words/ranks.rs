@@ -158,12 +158,7 @@ pub fn missing(diagnosis: &Diagnosis, wait: &Waiting, missing: &MissingRank) -> 
         WAITS,
     )
     .details(ending.and(place.as_ref()).map(|place| format!("Before it ended, it was {place}.")))
-    .details(
-        missing
-            .innermost
-            .iter()
-            .map(|frame| format!("Within that call, it waits in {}.", places::function_at(frame))),
-    )
+    .details(missing.wait_within.iter().map(|within| format!("Its wait is {within}.")))
     .details(
         (!missing.siblings.is_empty()).then(|| {
             format!("Its process has not entered it for {} either.", who(&missing.siblings))

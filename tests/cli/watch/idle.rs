@@ -197,3 +197,11 @@ fn ranks_are_grouped_by_their_stacks() {
     expect_at(&finding["root"], IDLE, "saves");
     assert!(finding["root"]["rank"] == 2 && finding["root"]["exact"] == false, "{finding:#}");
 }
+
+#[test]
+fn a_standstill_names_the_file_that_it_waits_on() {
+    let scratch = Scratch::new();
+    let _running = scratch.start_python(KILL, IDLE, "locked_out");
+    let path = scratch.0.path().canonicalize().unwrap().join("held");
+    await_standstill(&scratch, &format!("is on the file {}.", path.display()));
+}
