@@ -169,6 +169,22 @@ pub fn at(site: Option<&Frame>) -> String {
     site.map(|site| format!(" at {}", site.short())).unwrap_or_default()
 }
 
+/// The program's frames of each stack, outermost first, from the first at which the stacks differ.
+/// Stacks that are alike keep their innermost frame.
+pub fn parting(stacks: &[Vec<&Frame>]) -> Vec<Vec<Frame>> {
+    let own = |stack: &Vec<&Frame>| {
+        let frames = stack.iter().rev().filter(|frame| frame.is_users() && frame.line.is_some());
+        Vec::from_iter(frames.map(|frame| frame.key()))
+    };
+    let mut ways: Vec<_> = stacks.iter().map(own).collect();
+    let is_shared = |&depth: &usize| {
+        ways.iter().all(|way| depth + 1 < way.len() && way[depth] == ways[0][depth])
+    };
+    let shared = (0..ways.first().map_or(0, Vec::len)).take_while(is_shared).count();
+    ways.iter_mut().for_each(|way| drop(way.drain(..shared)));
+    ways
+}
+
 /// `0-2,4-63`, of numbers that are in order and distinct.
 pub fn list(ids: &[u32]) -> String {
     let runs: Vec<_> = ids.chunk_by(|a, b| b - a == 1).collect();

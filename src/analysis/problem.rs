@@ -52,6 +52,7 @@ pub enum Problem {
         spans_communicators: bool,
         /// Whether each side stands at a send, with its receive behind that.
         are_sends: bool,
+        ways: Vec<Vec<Frame>>,
     },
     MissingRank(Box<MissingRank>),
     /// A rank that ended before a collective for which no snapshot has a wait.
@@ -79,7 +80,10 @@ pub enum Problem {
         places: String,
     },
     NcclKernel,
-    LiveGraph,
+    /// With the line at which the graph captured a transfer.
+    LiveGraph {
+        capture: Option<Frame>,
+    },
     /// With where the ranks are that have not begun to end its communicator, if it ends one.
     NcclCall {
         laggards: Option<String>,
@@ -248,6 +252,11 @@ pub struct Mismatch {
     pub size: u32,
     /// The ranks of each of the root's members.
     pub sides: Vec<Vec<u32>>,
+    pub has_own_numbers: bool,
+    /// For each side, the program's frames from the one at which the sides part, outermost first.
+    pub ways: Vec<Vec<Frame>>,
+    /// For each side, whether those frames lead to the launch of a graph that holds the collective.
+    pub replays: Vec<bool>,
     /// The ranks that differ from the majority, if there is one.
     pub minority: Option<Vec<u32>>,
 }

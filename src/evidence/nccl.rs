@@ -59,6 +59,9 @@ pub struct Communicator {
     /// Whether a graph that captured one of its transfers still exists.
     #[serde(skip_serializing_if = "is_default")]
     pub is_in_graph: bool,
+    /// Where that transfer was captured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub captured_at: Option<StackId>,
     /// Whether its counts must not be compared: a call failed or was not recorded, or another
     /// communicator may have its id.
     #[serde(skip_serializing_if = "is_default")]
@@ -130,7 +133,8 @@ impl Nccl {
         let blocks =
             self.communicators.iter().flat_map(|communicator| &communicator.collectives.blocks);
         let stacks = blocks.filter_map(|block| block.unpack()).flatten().map(|(_, stack)| stack);
-        stacks.chain(self.unfinished.iter().map(|entry| entry.stack)).flatten()
+        let captures = self.communicators.iter().map(|communicator| communicator.captured_at);
+        stacks.chain(captures).chain(self.unfinished.iter().map(|entry| entry.stack)).flatten()
     }
 }
 

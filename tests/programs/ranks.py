@@ -77,9 +77,25 @@ def disagree(**changes):
         all_reduce()
 
 
-def capture():
+def reduce_some(count):
+    check(nccl.ncclAllReduce(*terms(count), world, gpu.stream))  # reduces some
+
+
+def save_checkpoint():
+    reduce_some(1)  # saves
+
+
+def train_epoch():
+    reduce_some(8)  # trains
+
+
+def replay(graph):
+    check(cuda.cuGraphLaunch(graph, gpu.stream))
+
+
+def capture(collective=all_reduce):
     check(cuda.cuStreamBeginCapture_v2(gpu.stream, 0))
-    all_reduce()
+    collective()
     graph = c_void_p()
     check(cuda.cuStreamEndCapture(gpu.stream, byref(graph)))
     return make("cuGraphInstantiateWithFlags", graph, 0)
@@ -180,6 +196,16 @@ elif scene == "replays":
     for _ in range(2 if is_odd else 3):
         check(cuda.cuGraphLaunch(graph, gpu.stream))
     check(nccl.ncclAllReduce(*terms(count=1), world, gpu.stream))  # follows the replays
+elif scene == "parts":
+    save_checkpoint() if is_odd else train_epoch()
+elif scene == "other-graph":
+    small, large = capture(save_checkpoint), capture(train_epoch)
+    join("again")
+    nccl.cut_network(world)
+    if is_odd:
+        replay(small)  # replays the small one
+    else:
+        replay(large)  # replays the large one
 elif scene == "destroys-alone":
     join("again")
     nccl.cut_network(world)

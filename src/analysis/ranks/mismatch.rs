@@ -5,11 +5,14 @@ use std::ops::Range;
 
 use super::Rank;
 use super::meetings::Member;
+use crate::abi::Call;
 use crate::analysis::diagnosis::Diagnosis;
 use crate::analysis::problem::{self, Problem};
-use crate::analysis::roots;
 use crate::analysis::words::nccl as words;
-use crate::evidence::{BLOCK, FIRST_BLOCKS, RUN, Terms};
+use crate::analysis::{places, roots};
+use crate::evidence::{
+    BLOCK, Communicator, Entry, FIRST_BLOCKS, Lane, Op, ProcessState, RUN, Terms,
+};
 use crate::report::model::{Cause, Kind, Root, What};
 
 /// A finding describes this many groups: the largest, and the smallest.
@@ -66,20 +69,27 @@ fn in_block<'a>(members: &BTreeMap<u32, Member<'a>>, block: usize) -> Option<Mis
     let unpacked: Vec<_> =
         alike.values().filter_map(|members| Some((unpack(members)?, members))).collect();
     let differs = |&index: &usize| {
-        let mut terms = unpacked.iter().filter_map(|it| Some(it.0.get(index)?.0));
+        let mut terms =
+            unpacked.iter().filter_map(|(collectives, _)| Some(collectives.get(index)?.0));
         terms.next().is_some_and(|first| terms.any(|other| other != first))
     };
     let (position, groups): (_, Vec<_>) = match (0..BLOCK).find(differs) {
         Some(index) => {
             let mut groups = BTreeMap::<_, Vec<Member>>::new();
-            for (collectives, members) in unpacked.iter().filter(|it| index < it.0.len()) {
+            for (collectives, members) in
+                unpacked.iter().filter(|(collectives, _)| index < collectives.len())
+            {
                 groups.entry(Some(collectives[index].0)).or_default().extend(*members);
             }
             (start + index as u64, groups.into_iter().collect())
         }
         None => (
             start,
-            alike.into_iter().filter(|it| it.0.0 == BLOCK as u64).map(|it| (None, it.1)).collect(),
+            alike
+                .into_iter()
+                .filter(|((length, _), _)| *length == BLOCK as u64)
+                .map(|(_, members)| (None, members))
+                .collect(),
         ),
     };
     Mismatch::new(position, BLOCK, groups)
@@ -119,8 +129,7 @@ impl<'a> Mismatch<'a> {
 
     /// `rank_of` describes the process with an index.
     pub fn diagnose<'b>(&self, rank_of: impl Fn(usize) -> Rank<'b>) -> Diagnosis {
-        let number =
-            |member: &Member| rank_of(member.process).rank.unwrap_or(member.communicator.rank);
+        let number = |member: &Member| member.communicator.number(rank_of(member.process).rank);
 
         let root = |(terms, members): &(Option<Terms>, Vec<Member>)| {
             let (member, rank) = (&members[0], rank_of(members[0].process));
@@ -136,13 +145,30 @@ impl<'a> Mismatch<'a> {
             .iter()
             .chain(self.groups[1..].iter().rev().take(MOST_GROUPS - 1).rev());
         let members: Vec<_> = shown.clone().map(root).collect();
+        // The program's way to a captured collective is that to the launch of its graph.
+        let way = |(terms, members): &(Option<Terms>, Vec<Member>)| {
+            let (Member { communicator, .. }, rank) = (members[0], rank_of(members[0].process));
+            let replay = rank.state.and_then(|state| replay(state, communicator, self.position));
+            let called = || terms.and_then(|_| communicator.collectives.get(self.position)?.1);
+            (
+                Vec::from_iter(
+                    rank.stacks.frames(replay.map_or_else(called, |launch| launch.stack)),
+                ),
+                replay.is_some(),
+            )
+        };
+        let (stacks, replays): (Vec<_>, Vec<_>) = shown.clone().map(way).unzip();
         let has_majority = self.groups[0].1.len() > self.groups[1].1.len();
         let communicator = self.groups[0].1[0].communicator;
+        let process_rank = rank_of(self.groups[0].1[0].process).rank;
         let problem = Problem::Mismatch(problem::Mismatch {
             communicator: communicator.id,
             position: self.position,
             span: self.span,
             size: communicator.size,
+            has_own_numbers: communicator.job_rank.or(process_rank).is_none(),
+            ways: places::parting(&stacks),
+            replays,
             sides: shown.map(|(_, members)| members.iter().map(number).collect()).collect(),
             minority: has_majority.then(|| {
                 self.groups[1..].iter().flat_map(|(_, members)| members).map(number).collect()
@@ -159,18 +185,32 @@ impl<'a> Mismatch<'a> {
     }
 }
 
+/// The graph launch that carries out a collective, if that has not finished.
+fn replay<'a>(
+    state: &'a ProcessState,
+    communicator: &Communicator,
+    position: u64,
+) -> Option<&'a Op> {
+    let is_it = |entry: &&Entry| {
+        let own = state.nccl.communicators.get(entry.communicator);
+        (entry.lane, entry.position) == (Lane::Collective, position)
+            && own.is_some_and(|own| std::ptr::eq(own, communicator))
+    };
+    let id = state.nccl.unfinished.iter().find(is_it)?.op?;
+    let op = state.work.stream(id.stream)?.up_to(id.position)?;
+    (op.position == id.position && op.call == Call::GraphLaunch).then_some(op)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::abi::Call;
-    use crate::evidence::Communicator;
 
     /// A rank whose collectives have the count 1, but for the one at `odd`.
     fn rank(rank: u32, length: usize, odd: Option<usize>) -> Communicator {
         let terms =
             |count| Terms { call: Call::NcclAllReduce, count, data_type: 7, reduction: 0, root: 0 };
         let all: Vec<_> =
-            (0..length).map(|it| (terms(1 + u64::from(Some(it) == odd)), None)).collect();
+            (0..length).map(|index| (terms(1 + u64::from(Some(index) == odd)), None)).collect();
         let mut communicator = Communicator { rank, size: 3, ..Communicator::default() };
         all.chunks(BLOCK).for_each(|block| communicator.collectives.push(block));
         communicator
@@ -178,9 +218,12 @@ mod tests {
 
     /// The position, whether its terms are known, and the first rank of the minority.
     fn found(ranks: &[Communicator]) -> Option<(u64, bool, u32)> {
-        let members = ranks.iter().map(|it| (it.rank, Member { process: 0, communicator: it }));
-        first(&members.collect())
-            .map(|it| (it.position, it.has_terms(), it.groups[1].1[0].communicator.rank))
+        let members = ranks
+            .iter()
+            .map(|communicator| (communicator.rank, Member { process: 0, communicator }));
+        first(&members.collect()).map(|found| {
+            (found.position, found.has_terms(), found.groups[1].1[0].communicator.rank)
+        })
     }
 
     #[test]

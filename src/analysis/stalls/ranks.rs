@@ -122,8 +122,8 @@ fn mismatched(scene: &Scene, meeting: &Meeting) -> Option<Diagnosis> {
     (found.position <= meeting.position && scene.meetings.all.iter().any(is_unfinished)).then(
         || {
             found.diagnose(|index| {
-                let ProcessState { pid, rank, stacks, .. } = scene.processes[index].state;
-                Rank { pid: *pid, rank: *rank, stacks }
+                let state = scene.processes[index].state;
+                Rank { pid: state.pid, rank: state.rank, stacks: &state.stacks, state: Some(state) }
             })
         },
     )
@@ -176,6 +176,10 @@ fn opposite_orders(group: &Group) -> Option<Diagnosis> {
         return None;
     }
     sides.sort_by_key(|waiters| (std::cmp::Reverse(waiters.len()), number(scene, waiters[0])));
+    let stack = |waiters: &Vec<(usize, &Entry)>| {
+        Vec::from_iter(scene.processes[waiters[0].0].state.stacks.frames(waiters[0].1.stack))
+    };
+    let ways = places::parting(&Vec::from_iter(sides.iter().map(stack)));
     let are_sends = sides.iter().flatten().all(|(_, entry)| entry.terms.call == Call::NcclSend);
     let members: Vec<_> = (sides.iter())
         .map(|waiters| {
@@ -200,6 +204,7 @@ fn opposite_orders(group: &Group) -> Option<Diagnosis> {
         has_minority,
         spans_communicators: meetings.len() > 1,
         are_sends,
+        ways,
     };
     Some(
         Diagnosis::error(Kind::CollectiveMismatch, problem)
@@ -443,7 +448,9 @@ fn blocked_in_nccl(group: &Group) -> Option<Diagnosis> {
     let mut open: Vec<_> = open.map(|member| scene.processes[member.process].state).collect();
     open.dedup_by_key(|state| state.id());
     let diagnosis = if closed.is_some_and(|communicator| communicator.is_in_graph) {
-        Diagnosis::error(Kind::Hang, Problem::LiveGraph).cause(Cause::LiveGraph)
+        let stack = closed.and_then(|communicator| communicator.captured_at);
+        let capture = scene.state(nodes[0]).stacks.location(stack).cloned();
+        Diagnosis::error(Kind::Hang, Problem::LiveGraph { capture }).cause(Cause::LiveGraph)
     } else {
         let laggards =
             (!open.is_empty()).then(|| places::sentence(&places::among(open.into_iter())));

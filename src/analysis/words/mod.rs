@@ -71,11 +71,11 @@ fn of_problem(diagnosis: &Diagnosis, wait: Option<&Waiting>) -> Finding {
         }
         Problem::Fault { call, doubt } => device::fault(diagnosis, call, *doubt),
         Problem::Mismatch(mismatch) => ranks::mismatch(diagnosis, mismatch),
-        Problem::OppositeOrders { sides, are_sends: true, .. } => {
-            ranks::facing_sends(diagnosis, sides)
+        Problem::OppositeOrders { sides, are_sends: true, ways, .. } => {
+            ranks::facing_sends(diagnosis, sides, ways)
         }
-        Problem::OppositeOrders { sides, has_minority, spans_communicators, .. } => {
-            ranks::opposite_orders(diagnosis, sides, *has_minority, *spans_communicators)
+        Problem::OppositeOrders { sides, has_minority, spans_communicators, ways, .. } => {
+            ranks::opposite_orders(diagnosis, sides, *has_minority, *spans_communicators, ways)
         }
         Problem::MissingRank(missing) => ranks::missing(diagnosis, wait, missing),
         Problem::EndedRank { meeting, ending } => ranks::ended(diagnosis, meeting, *ending),
@@ -90,7 +90,7 @@ fn of_problem(diagnosis: &Diagnosis, wait: Option<&Waiting>) -> Finding {
             ranks::likely_late(diagnosis, wait, kernel.as_ref(), who, places)
         }
         Problem::NcclKernel => ranks::nccl_kernel(diagnosis, wait),
-        Problem::LiveGraph => ranks::live_graph(diagnosis, wait),
+        Problem::LiveGraph { capture } => ranks::live_graph(diagnosis, wait, capture.as_ref()),
         Problem::NcclCall { laggards } => ranks::nccl_call(diagnosis, wait, laggards.as_deref()),
         Problem::HiddenSync(sync) => calls::hidden_sync(diagnosis, sync),
         Problem::CaptureConflict { call, capture } => {

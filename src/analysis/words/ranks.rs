@@ -16,6 +16,8 @@ use crate::units;
 const SEE_ITS_OUTPUT: &str = "Look at that rank's own output for why it ended.";
 const WAITS: [&str; 2] = ["waits in", "wait in"];
 const MOST_SIDES: usize = 4;
+const MOST_STEPS: usize = 5;
+const OWN_NUMBERS: &str = "The ranks are numbered as in that communicator.";
 
 fn who(numbers: &[u32]) -> String {
     ranks(numbers.iter().copied())
@@ -39,9 +41,7 @@ fn in_meeting(
     );
     plain(diagnosis, message)
         .detail(format!("It is {numbered}, and {} {doing} it.", who(&meeting.waiters)))
-        .details(
-            meeting.has_own_numbers.then_some("The ranks are numbered as in that communicator."),
-        )
+        .details(meeting.has_own_numbers.then_some(OWN_NUMBERS))
         .evidence("communicator", meeting.communicator)
         .evidence("position", meeting.position)
 }
@@ -50,6 +50,30 @@ fn in_meeting(
 fn collective(side: &Root) -> String {
     let place = side.location.as_ref().map(|place| format!(" at {}", place.short_with_function()));
     format!("{}{}", side.name.as_deref().unwrap_or_default(), place.unwrap_or_default())
+}
+
+/// `train.py:80 in main > train.py:30 in save`. A long one keeps its start and its end.
+fn way(frames: &[Frame]) -> String {
+    let mut steps = Vec::from_iter(frames.iter().map(Frame::short_with_function));
+    if steps.len() > MOST_STEPS {
+        steps.splice(MOST_STEPS - 2..steps.len() - 1, ["...".into()]);
+    }
+    steps.join(" > ")
+}
+
+/// How each side came to its call, where that says more than the call's line.
+fn ways(sides: &[Vec<u32>], ways: &[Vec<Frame>], replays: &[bool]) -> Vec<String> {
+    let is_telling = ways.iter().any(|way| way.len() > 1) || replays.contains(&true);
+    let sentence = |(index, (ranks, frames)): (usize, (&Vec<u32>, &Vec<Frame>))| {
+        let how = if replays.get(index) == Some(&true) {
+            "a graph with it is replayed"
+        } else {
+            "it is called"
+        };
+        (is_telling && !frames.is_empty())
+            .then(|| format!("On {}, {how} from {}.", who(ranks), way(frames)))
+    };
+    sides.iter().zip(ways).enumerate().take(MOST_SIDES).filter_map(sentence).collect()
 }
 
 pub fn mismatch(diagnosis: &Diagnosis, mismatch: &Mismatch) -> Finding {
@@ -99,6 +123,9 @@ pub fn mismatch(diagnosis: &Diagnosis, mismatch: &Mismatch) -> Finding {
     );
     headline(diagnosis, message)
         .detail(detail)
+        .details(mismatch.has_own_numbers.then_some(OWN_NUMBERS))
+        .details(mismatch.replays.iter().all(|&replays| replays).then_some("The ranks replay graphs that do not match."))
+        .details(ways(&mismatch.sides, &mismatch.ways, &mismatch.replays))
         .detail("NCCL does not check this: it hangs, or returns wrong data in silence.")
         .remedy("Make every rank call the same collectives in the same order. Look for a branch or a shape that depends on the rank's data, at or before these lines.")
         .evidence("communicator", mismatch.communicator)
@@ -111,7 +138,9 @@ pub fn opposite_orders(
     sides: &[Vec<u32>],
     has_minority: bool,
     spans_communicators: bool,
+    frames: &[Vec<Frame>],
 ) -> Finding {
+    let ways = ways(sides, frames, &[]);
     let what = if spans_communicators { "two communicators" } else { "their transfers" };
     let message = match sides.last().filter(|_| has_minority) {
         Some(odd) => format!(
@@ -124,10 +153,12 @@ pub fn opposite_orders(
     let sides = sides.iter().zip(&root_of(diagnosis).members).take(MOST_SIDES);
     headline(diagnosis, message)
         .details(sides.map(|(ranks, side)| format!("On {}, the first is the {}.", who(ranks), collective(side))))
+        .details(ways)
         .remedy("Make these calls in the same order on every rank, or put them in one group (ncclGroupStart, or batch_isend_irecv in PyTorch).")
 }
 
-pub fn facing_sends(diagnosis: &Diagnosis, sides: &[Vec<u32>]) -> Finding {
+pub fn facing_sends(diagnosis: &Diagnosis, sides: &[Vec<u32>], frames: &[Vec<Frame>]) -> Finding {
+    let ways = ways(sides, frames, &[]);
     let message = format!(
         "{} each send before they receive, so their sends wait for each other",
         who(&sides.concat())
@@ -135,6 +166,7 @@ pub fn facing_sends(diagnosis: &Diagnosis, sides: &[Vec<u32>]) -> Finding {
     let sides = sides.iter().zip(&root_of(diagnosis).members).take(MOST_SIDES);
     plain(diagnosis, message)
         .details(sides.map(|(ranks, side)| format!("On {}: {}.", who(ranks), collective(side))))
+        .details(ways)
         .detail("A send that does not fit in NCCL's buffers ends only when its receive runs, and each receive is queued behind a send.")
         .remedy("Receive first on one side, or put the send and the receive in one group (ncclGroupStart, or batch_isend_irecv in PyTorch).")
 }
@@ -289,9 +321,9 @@ fn blocked(diagnosis: &Diagnosis, wait: &Waiting) -> Finding {
     )
 }
 
-pub fn live_graph(diagnosis: &Diagnosis, wait: &Waiting) -> Finding {
+pub fn live_graph(diagnosis: &Diagnosis, wait: &Waiting, capture: Option<&Frame>) -> Finding {
     blocked(diagnosis, wait)
-        .detail("A graph that captured one of this communicator's collectives still exists, and NCCL waits for its end.")
+        .detail(format!("A graph that captured one of this communicator's collectives{} still exists, and NCCL waits for its end.", places::at(capture)))
         .remedy("Destroy the graph first. In PyTorch, delete the CUDAGraph before destroy_process_group.")
 }
 

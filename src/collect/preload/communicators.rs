@@ -98,7 +98,7 @@ pub struct Transfer {
     /// The communicator's handle.
     pub handle: u64,
     terms: Terms,
-    stack: Option<StackId>,
+    pub stack: Option<StackId>,
 }
 
 struct Recent {
@@ -463,7 +463,9 @@ impl Communicators {
             let mut communicator = communicator.clone();
             communicator.collectives.push(open);
             communicator.parent = parent.and_then(|serial| self.index_of(serial));
-            communicator.is_in_graph = graphs.holds(communicator.handle);
+            let captured = graphs.held(communicator.handle);
+            communicator.is_in_graph = captured.is_some();
+            communicator.captured_at = captured.and_then(|transfer| transfer.stack);
             let is_ambiguous = origin.first_size < job_sizes[&origin.unique_id];
             communicator.is_miscounted |=
                 self.has_lost_count || has_uncounted_kernel || is_ambiguous;

@@ -67,10 +67,12 @@ impl Graphs {
         self.built.get(&graph).map_or(&[], |nodes| &nodes.transfers)
     }
 
-    /// Whether a graph that has not been destroyed holds a transfer of this communicator.
-    pub fn holds(&self, communicator: u64) -> bool {
-        let mut transfers = self.built.values().flat_map(|nodes| &nodes.transfers);
-        transfers.any(|transfer| transfer.handle == communicator)
+    /// A transfer of this communicator that is in a graph which has not been destroyed.
+    pub fn held(&self, communicator: u64) -> Option<&Transfer> {
+        let transfers = self.built.values().flat_map(|nodes| &nodes.transfers);
+        transfers
+            .filter(|transfer| transfer.handle == communicator)
+            .min_by_key(|transfer| transfer.stack)
     }
 
     /// Follows a call that ended a capture, or that made, changed or destroyed a graph.

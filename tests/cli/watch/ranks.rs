@@ -200,11 +200,35 @@ fn no_rank_is_blamed_when_all_have_entered() {
 
 #[test]
 fn a_destruction_is_held_up_by_a_live_graph() {
-    expect_at(
-        &finding(&job(KILL, "destroy", 124), "hang", "live-graph")["root"],
-        RANKS,
-        "destroys",
-    );
+    let found = finding(&job(KILL, "destroy", 124), "hang", "live-graph");
+    expect_at(&found["root"], RANKS, "destroys");
+    assert!(says(&found["detail"], &format!("at {} still exists", place("reduces"))), "{found:#}");
+}
+
+#[test]
+fn each_side_of_a_mismatch_has_its_stack_from_where_the_sides_part() {
+    let found = finding(&job("", "parts", 0), "collective-mismatch", "different-count");
+    for (who, mark, function) in
+        [("rank 1", "saves", "save_checkpoint"), ("ranks 0,2", "trains", "train_epoch")]
+    {
+        let way = format!(
+            "On {who}, it is called from {} in {function} > {}",
+            place(mark),
+            place("reduces some")
+        );
+        assert!(says(&found["detail"], &way), "{}", found["detail"]);
+    }
+}
+
+#[test]
+fn ranks_that_replay_different_graphs_have_the_lines_of_their_replays() {
+    let found = finding(&job(KILL, "other-graph", 124), "collective-mismatch", "different-count");
+    blames(&found, "reduces some");
+    for (who, mark) in [("rank 1", "replays the small one"), ("ranks 0,2", "replays the large one")]
+    {
+        let way = format!("On {who}, a graph with it is replayed from {}", place(mark));
+        assert!(says(&found["detail"], &way), "{}", found["detail"]);
+    }
 }
 
 #[test]
