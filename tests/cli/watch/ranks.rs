@@ -18,14 +18,16 @@ pub(super) fn with_nccl() -> Scratch {
 #[track_caller]
 pub(super) fn finding(report: &Value, kind: &str, cause: &str) -> Value {
     let found: Vec<_> =
-        list(&report["findings"]).iter().filter(|it| it["kind"] != "hidden-sync").collect();
-    let kinds: Vec<_> =
-        found.iter().map(|it| (it["kind"].as_str(), it["evidence"]["cause"].as_str())).collect();
+        list(&report["findings"]).iter().filter(|found| found["kind"] != "hidden-sync").collect();
+    let kinds: Vec<_> = found
+        .iter()
+        .map(|found| (found["kind"].as_str(), found["evidence"]["cause"].as_str()))
+        .collect();
     assert_eq!(
         kinds,
         [(Some(kind), Some(cause))],
         "{:#?}",
-        Vec::from_iter(found.iter().map(|it| (&it["message"], &it["detail"])))
+        Vec::from_iter(found.iter().map(|found| (&found["message"], &found["detail"])))
     );
     found[0].clone()
 }
@@ -261,9 +263,9 @@ fn attach_has_the_counts_of_a_job_under_watch() {
         let running = scratch.start_python("", RANKS, scene);
         let is_there = |report: &Value| {
             let found = of_kind(report, "rank-missing");
-            found
-                .iter()
-                .any(|it| says(&it["message"], &place("holds")) && says(&it["detail"], "0,2"))
+            found.iter().any(|found| {
+                says(&found["message"], &place("holds")) && says(&found["detail"], "0,2")
+            })
         };
         let found = finding(&attach_until(&running, 0, is_there), "rank-missing", "rank-late");
         blames(&found, "holds");
@@ -283,8 +285,12 @@ fn attach_blames_no_rank_whose_counts_it_lacks() {
     );
     let running = Running::start(&mut scratch.watch("--simulate", &["sh", "-c", &script]));
     let is_there = |report: &Value| {
-        list(&report["findings"]).iter().any(|it| it["evidence"].get("communicator").is_some())
-            && list(&report["measurements"]["places"]).iter().any(|it| says(it, &place("holds")))
+        list(&report["findings"])
+            .iter()
+            .any(|found| found["evidence"].get("communicator").is_some())
+            && list(&report["measurements"]["places"])
+                .iter()
+                .any(|text| says(text, &place("holds")))
     };
     assert!(of_kind(&attach_until(&running, 0, is_there), "rank-missing").is_empty());
 }
@@ -339,7 +345,7 @@ impl Scratch {
 fn explain_finds_the_rank_that_no_host_could_see() {
     let scratch = with_nccl();
     let [first, late, last] = scratch.hosts("job", KILL, "stuck");
-    [first, last].into_iter().for_each(|it| _ = it.finish().expect(124));
+    [first, last].into_iter().for_each(|host| _ = host.finish().expect(124));
     await_text(&late, "standstill");
     crate::support::signal(late.pid(), libc::SIGTERM);
     late.finish();
@@ -376,7 +382,7 @@ fn explain_finds_the_rank_that_no_host_could_see() {
 #[test]
 fn a_deadlock_that_one_host_has_seen_is_part_of_the_one_answer() {
     let scratch = with_nccl();
-    scratch.hosts("job", KILL, "lock").into_iter().for_each(|it| _ = it.finish().expect(124));
+    scratch.hosts("job", KILL, "lock").into_iter().for_each(|host| _ = host.finish().expect(124));
     scratch.explain("job").expect(1);
     blames(&finding(&scratch.report(), "rank-missing", "rank-late"), "locks again");
 }
@@ -385,7 +391,7 @@ fn a_deadlock_that_one_host_has_seen_is_part_of_the_one_answer() {
 fn explain_finds_a_silent_mismatch_and_never_mixes_jobs() {
     let scratch = with_nccl();
     for job in ["one", "other"] {
-        scratch.hosts(job, "", "count").into_iter().for_each(|it| _ = it.finish().expect(0));
+        scratch.hosts(job, "", "count").into_iter().for_each(|host| _ = host.finish().expect(0));
     }
     scratch.explain("one").expect(1);
     blames(&finding(&scratch.report(), "collective-mismatch", "different-count"), "disagrees");
