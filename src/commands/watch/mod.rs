@@ -15,7 +15,7 @@ use console::Term;
 
 use super::stamp::Stamp;
 use crate::abi::clock;
-use crate::analysis::{self, gaps, measurements};
+use crate::analysis::{self, gaps, lines, measurements};
 use crate::cli::Global;
 use crate::cli::simulate::Exercises;
 use crate::cli::watch::WatchArgs;
@@ -285,9 +285,9 @@ impl Session<'_> {
                 program::bar_to_preloading(&self.args.program[0]).map(Into::into),
             ));
         }
-        run.gaps.extend(
-            self.args.gate.warmup.filter(|_| self.collector.was_all_warmup()).map(Gap::AllWarmup),
-        );
+        let has_hidden_all =
+            |_: &Duration| self.collector.was_all_warmup() && lines::of(job).0.is_empty();
+        run.gaps.extend(self.args.gate.warmup.filter(has_hidden_all).map(Gap::AllWarmup));
         run
     }
 
