@@ -240,7 +240,7 @@ class Slurm(RecipeTest):
         waits = f"in cuStreamSynchronize at {place('waits')}"
         self.until("the ranks to be stuck", lambda: waits in self.attach(job, status=None))
         output = self.attach(job, "--hang-timeout", "5", status=1)
-        self.assertIn(f"ranks 0,2 are {waits} in wait; rank 1 is at {place('holds')}", output)
+        self.assertIn(f"rank 1 is at {place('holds')} in hold; ranks 0,2 are {waits}", output)
 
     def test_attaching_gives_no_verdict_without_a_job_or_a_cuda_process(self):
         self.prepare_ranks()
