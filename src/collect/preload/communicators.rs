@@ -7,9 +7,7 @@ use super::area::Area;
 use super::graphs::Graphs;
 use crate::abi::Call;
 use crate::abi::rank::is_nccl_kernel;
-use crate::abi::record::{
-    CallEvent, Destination, Flags, NcclEvent, NcclPayload, NcclTransfer, OpRef, RING,
-};
+use crate::abi::record::{Destination, Flags, NcclEvent, NcclPayload, NcclTransfer, OpRef, RING};
 use crate::evidence::{
     BLOCK, Collective, Communicator, Entry, Lane, Nccl, OpId, StackId, Terms, Wait, digest,
 };
@@ -45,7 +43,7 @@ pub struct Communicators {
     making: HashMap<(u32, u64), Serial>,
     recent: VecDeque<Recent>,
     sites: HashSet<StackId>,
-    has_heard: bool,
+    has_seen_call: bool,
     has_captured: bool,
     has_lost_count: bool,
     /// Whether a communicator whose collectives could differ from another rank's is not kept.
@@ -139,9 +137,8 @@ impl Communicators {
     }
 
     /// Gives the event's site, if that is new.
-    pub fn hear(&mut self, event: &CallEvent, graphs: &mut Graphs) -> Option<StackId> {
-        let event = &NcclEvent::unpack(event)?;
-        self.has_heard = true;
+    pub fn on_event(&mut self, event: &NcclEvent, graphs: &mut Graphs) -> Option<StackId> {
+        self.has_seen_call = true;
         match event.payload {
             NcclPayload::Transfer(transfer) => self.on_transfer(event, transfer, graphs),
             NcclPayload::Join { out, unique_id, rank, size, job_size } => {
@@ -487,7 +484,7 @@ impl Communicators {
         }
         let is_unseen = has_uncounted_kernel
             || self.has_stranger
-            || (!self.has_heard && area.has_nccl_kernels.load(Relaxed) != 0);
+            || (!self.has_seen_call && area.has_nccl_kernels.load(Relaxed) != 0);
         let (is_partial, ended_first) = (self.has_too_many, self.ended_first);
         Nccl { communicators, unfinished: Vec::new(), is_unseen, is_partial, ended_first }
     }

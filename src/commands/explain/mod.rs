@@ -39,7 +39,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
     }
     let Reports {
         parts,
-        unsupported,
+        without_evidence,
         mut lines,
         calls_without_line,
         signal,
@@ -82,7 +82,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
             &gate::Run { lines: &lines, calls_without_line, is_whole },
         );
     }
-    add_unsupported(&mut findings, unsupported);
+    add_without_evidence(&mut findings, without_evidence);
     findings.extend(gaps.into_iter().chain(compare::unused(&notes.unreadable, &notes.skipped)));
     if job.processes.len().max(job.snapshots.iter().map(|snapshot| snapshot.processes.len()).sum())
         > MOST_SAVED_PROCESSES
@@ -105,7 +105,7 @@ pub fn run(args: &ExplainArgs, global: &Global) -> anyhow::Result<u8> {
 }
 
 /// Adds the saved findings that have no evidence, once each.
-fn add_unsupported(findings: &mut Vec<Finding>, saved: Vec<Finding>) {
+fn add_without_evidence(findings: &mut Vec<Finding>, saved: Vec<Finding>) {
     let mut known: BTreeSet<_> =
         findings.iter().map(|finding| (Identity::of(finding), finding.severity)).collect();
     findings.extend(

@@ -17,7 +17,7 @@ const MOST_READERS: usize = 16;
 pub struct Reports {
     pub parts: Vec<Part>,
     /// What the first releases found, and saved no evidence for.
-    pub unsupported: Vec<Finding>,
+    pub without_evidence: Vec<Finding>,
     /// The waits that a baseline has to check, and how many had no line.
     pub lines: Vec<Line>,
     pub calls_without_line: u64,
@@ -50,7 +50,7 @@ impl Reports {
 
     fn join(mut self, other: Self) -> Self {
         self.parts.extend(other.parts);
-        self.unsupported.extend(other.unsupported);
+        self.without_evidence.extend(other.without_evidence);
         self.lines.extend(other.lines);
         self.calls_without_line += other.calls_without_line;
         self.signal = self.signal.or(other.signal);
@@ -86,7 +86,7 @@ impl Reports {
                             report.signal,
                             &report.checkout,
                         ));
-                        self.unsupported.extend(
+                        self.without_evidence.extend(
                             report
                                 .findings
                                 .iter()
@@ -105,7 +105,7 @@ impl Reports {
             self.simulated |= report.simulated;
             match &mut evidence {
                 Some(job) => job.set_host(&report.host.name),
-                None => self.unsupported.extend(report.findings),
+                None => self.without_evidence.extend(report.findings),
             }
             self.signal = self.signal.or(report.signal);
             let name = if line > 1 { format!("{name}, line {line},") } else { name.clone() };

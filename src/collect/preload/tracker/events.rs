@@ -37,7 +37,7 @@ impl Tracker {
 
     fn on_nccl_event(&mut self, packed: &CallEvent, now_ns: u64) {
         let Some(event) = NcclEvent::unpack(packed) else { return };
-        let new_site = self.communicators.hear(packed, &mut self.graphs);
+        let new_site = self.communicators.on_event(&event, &mut self.graphs);
         self.history.incidents.new_sites.extend(new_site);
         self.history.uses_nccl = self.communicators.is_in_use();
         let aborts = matches!(event.call, Call::NcclCommAbort | Call::NcclCommRevoke)
