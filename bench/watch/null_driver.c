@@ -11,8 +11,22 @@ NOTHING(cuStreamCreate)
 NOTHING(cuStreamQuery)
 NOTHING(cuStreamSynchronize)
 NOTHING(cuLaunchKernel)
+NOTHING(cuMemHostRegister_v2)
+NOTHING(cuThreadExchangeStreamCaptureMode)
 
 int cuDevicePrimaryCtxRetain(void** context) {
     *context = context;
+    return 0;
+}
+
+// These let the shim place its marks, each of which is reached at once.
+int cuMemHostGetDevicePointer_v2(void** on_device, void* on_host) {
+    *on_device = on_host;
+    return 0;
+}
+
+int cuStreamWriteValue32_v2(void* stream, unsigned* address, unsigned value) {
+    (void)stream;
+    *address = value;
     return 0;
 }

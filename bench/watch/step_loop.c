@@ -1,13 +1,21 @@
 // Launches as a training step that the host limits does: 1,000 kernels from 100 lines in 20 ms, and a
-// wait. It prints a line once it has warmed up, and runs until it is killed.
+// wait. Like PyTorch, it has threads that sleep. It prints a line once it has warmed up, and runs until
+// it is killed.
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 typedef int (*Call)();
 
-enum { ROUNDS = 10, LAUNCH_NS = 20000, WARM_STEPS = 50 };
+enum { ROUNDS = 10, LAUNCH_NS = 20000, WARM_STEPS = 50, SLEEPERS = 32 };
+
+static void* sleeper(void* unused) {
+    pause();
+    return unused;
+}
 
 static long now_ns(void) {
     struct timespec time;
@@ -25,6 +33,10 @@ int main(void) {
     if (!driver) {
         fprintf(stderr, "%s\n", dlerror());
         return 1;
+    }
+    for (int index = 0; index < SLEEPERS; index++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, sleeper, NULL);
     }
     void *context, *stream = NULL, *kernel = &kernel;
     ((Call)dlsym(driver, "cuInit"))(0);

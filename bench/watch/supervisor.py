@@ -37,7 +37,7 @@ def null_loop(folder: str) -> str:
     """Builds a loop that launches as often as that step, on a driver whose calls do nothing."""
     compiler = ["cc", "-std=gnu11", "-O2", "-g", "-o"]
     driver = ["libcuda.so.1", "-shared", "-fPIC", str(HERE / "null_driver.c")]
-    for words in [driver, ["loop", str(HERE / "step_loop.c"), "-ldl"]]:
+    for words in [driver, ["loop", str(HERE / "step_loop.c"), "-pthread", "-ldl"]]:
         subprocess.run(compiler + words, cwd=folder, check=True)
     return shlex.join(["env", f"LD_LIBRARY_PATH={folder}", f"{folder}/loop"])
 
