@@ -138,8 +138,12 @@ impl Relay {
     pub fn pass_on_signals(&mut self, program: u32, patience: Duration) -> Signalled {
         let timeout = Timespec::try_from(patience).ok();
         // An interrupted wait is only a short one.
-        let _ = poll(&mut [PollFd::new(&self.incoming, PollFlags::IN)], timeout.as_ref());
+        let ready = poll(&mut [PollFd::new(&self.incoming, PollFlags::IN)], timeout.as_ref());
         let mut signalled = Signalled::default();
+        // The program's own stop comes with a signal too.
+        if ready == Ok(0) && self.undecided.is_empty() && self.stop.is_none() {
+            return signalled;
+        }
         while let Some(info) = self.next() {
             let signal = info.ssi_signo as c_int;
             signalled.resumed |= signal == SIGCONT;

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub struct Stat {
@@ -35,7 +36,7 @@ impl Stat {
     }
 
     fn read(path: &str) -> Option<Self> {
-        // It is read on every tick, and `fs::read` would take eight system calls to learn its size.
+        // It may be read on every tick, and `fs::read` would take eight system calls to learn its size.
         let mut buffer = [0; 2048];
         let length = File::open(path).ok()?.read_at(&mut buffer, 0).ok()?;
         let text = String::from_utf8_lossy(&buffer[..length]);
@@ -95,7 +96,8 @@ pub fn threads(pid: u32) -> Vec<u32> {
 
 /// The id of the newest process or thread on the host.
 pub fn newest_id() -> Option<u32> {
-    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
+    static LOADS: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/loadavg").ok());
+    reread(LOADS.as_ref()?, |text| text.trim_ascii_end().rsplit_once(' ')?.1.parse().ok())
 }
 
 /// The live processes below this one, except those at and below `spared`.

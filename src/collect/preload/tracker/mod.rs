@@ -14,7 +14,7 @@ use super::communicators::Communicators;
 use super::counts::{self, Publisher};
 use super::graphs::Graphs;
 use super::lines::LineCollector;
-use super::liveness::Liveness;
+use super::liveness::{Liveness, Running};
 use super::profile::ProfileCollector;
 use super::races::RaceCollector;
 use super::sharing::SharedAddresses;
@@ -27,7 +27,6 @@ use crate::history::Tick;
 use crate::history::fact::{Callbacks, Fact, Sample};
 use crate::history::process::History;
 use crate::inspect::{Answer, Question};
-use crate::system::procfs::Stat;
 
 pub struct Tracker {
     pub history: History,
@@ -108,13 +107,14 @@ impl Tracker {
 
     pub fn tick(&mut self, tick: Tick, helpers: &Helpers) {
         if !self.history.is_over {
-            match self.liveness.check(|| self.area.exit.load(Relaxed)) {
+            let finished_calls = self.finished_calls();
+            match self.liveness.check(tick, finished_calls, || self.area.exit.load(Relaxed)) {
                 _ if self.was_replaced => self.end(Ending::Replaced),
-                Ok(stat) => {
-                    if self.history.is_stopped || stat.is_stopped || tick.was_suspended {
+                Ok(running) => {
+                    if self.history.is_stopped || running.is_stopped || tick.was_suspended {
                         self.history.apply(tick.now_ns, Fact::Suspended(tick.last_ns));
                     }
-                    self.sample(tick, &stat, helpers);
+                    self.sample(tick, running, helpers);
                     self.ask_for_names(helpers);
                 }
                 Err(ending) => self.end(ending),
@@ -132,7 +132,11 @@ impl Tracker {
         }
     }
 
-    fn sample(&mut self, tick: Tick, stat: &Stat, helpers: &Helpers) {
+    fn finished_calls(&self) -> u64 {
+        self.area.used_threads().iter().map(Thread::finished).sum()
+    }
+
+    fn sample(&mut self, tick: Tick, Running { is_stopped, cpu }: Running, helpers: &Helpers) {
         let (all, now_ns) = (&self.area.streams, tick.now_ns);
         let positions = all
             .active()
@@ -148,11 +152,11 @@ impl Tracker {
         let sample = Sample {
             waits,
             streams: positions,
-            finished_calls: self.area.used_threads().iter().map(Thread::finished).sum(),
+            finished_calls: self.finished_calls(),
             queued_operations,
             finished_operations,
-            cpu: stat.cpu,
-            is_stopped: stat.is_stopped,
+            cpu,
+            is_stopped,
             callbacks: if self.history.wants_callbacks() {
                 self.callbacks(now_ns)
             } else {
@@ -161,7 +165,7 @@ impl Tracker {
         };
         self.history.apply(now_ns, Fact::Sampled(sample));
 
-        let profile = self.profile.as_mut().filter(|_| !stat.is_stopped);
+        let profile = self.profile.as_mut().filter(|_| !is_stopped);
         let unknown = profile.map(|profile| {
             profile.sample(
                 &self.area,
