@@ -248,6 +248,7 @@ impl Streams {
     }
 
     /// None if it is being written, or has been overwritten.
+    #[inline]
     pub fn read(&self, slot: usize, position: u64) -> Option<Op> {
         let entry = &self.rings[slot][(position % RING) as usize];
         let op = (entry.position.load(Acquire) == position).then(|| entry.op.read())?;

@@ -107,12 +107,13 @@ impl LineCollector {
     }
 
     /// Has a site looked up that is not one of a wait or a load.
+    #[inline]
     pub fn want(&mut self, site: u32) {
         let index = site as usize;
-        if (1..SITES).contains(&index) {
+        if (1..SITES).contains(&index) && self.is_wanted.get(index) != Some(&true) {
             self.is_wanted.resize(self.is_wanted.len().max(index + 1), false);
-            self.wanted
-                .extend((!std::mem::replace(&mut self.is_wanted[index], true)).then_some(site));
+            self.is_wanted[index] = true;
+            self.wanted.push(site);
         }
     }
 

@@ -40,10 +40,12 @@ impl Hasher for IdHasher {
         bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
     }
 
+    #[inline]
     fn write_u64(&mut self, word: u64) {
         self.0 = crate::abi::record::Arena::mix(self.0, word);
     }
 
+    #[inline]
     fn finish(&self) -> u64 {
         self.0
     }

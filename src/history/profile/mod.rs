@@ -12,7 +12,7 @@ mod saving;
 pub mod tests;
 mod threads;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::abi::Call;
 use crate::evidence::{Frame, OpId, Place, Profile, ThreadSample, TimeCause};
@@ -93,7 +93,7 @@ pub struct Scheduling {
 }
 
 /// Each stream's count of finished operations, and when that was first seen.
-type Progress = HashMap<u32, Vec<(u64, u64)>>;
+type Progress = BTreeMap<u32, Vec<(u64, u64)>>;
 
 #[derive(Default)]
 struct Batch {
@@ -121,10 +121,13 @@ impl Profiler {
     }
 
     /// They must come in the order of their queueing.
-    pub fn add_launch(&mut self, mut launch: Launch) {
-        launch.queued_ns =
-            launch.queued_ns.max(self.batch.launches.last().map_or(0, |last| last.queued_ns));
-        self.batch.launches.push(launch);
+    pub fn add_launches(&mut self, new: &[Launch]) {
+        let all = &mut self.batch.launches;
+        let (first, last_ns) = (all.len(), all.last().map_or(0, |last| last.queued_ns));
+        all.extend_from_slice(new);
+        // One thread can be overtaken by another between its reading of the clock and the log.
+        let overtaken = all[first..].iter_mut().take_while(|launch| launch.queued_ns < last_ns);
+        overtaken.for_each(|launch| launch.queued_ns = last_ns);
     }
 
     pub fn add_progress(&mut self, stream: u32, finished: u64, at_ns: u64) {

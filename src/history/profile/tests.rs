@@ -28,7 +28,7 @@ impl Log {
         self.active_ns = self.now_ns;
         let op = OpId { stream: 0, position: self.position };
         let (queued_ns, is_optimizers) = (self.now_ns, self.is_optimizers);
-        self.profiler.add_launch(Launch {
+        self.profiler.add_launches(&[Launch {
             queued_ns,
             op,
             site,
@@ -40,7 +40,7 @@ impl Log {
             is_optimizers,
             is_tuners: site == TUNERS,
             is_graph: self.is_graph,
-        });
+        }]);
     }
 
     fn pass(&mut self, ms: u64, gpu: Gpu, threads: &[ThreadSample]) {

@@ -1,6 +1,6 @@
 //! Reading each operation once, as it is queued.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::origins::Origins;
@@ -16,7 +16,8 @@ const MOST_USERS: usize = 16;
 
 #[derive(Default)]
 pub struct LaunchReader {
-    streams: HashMap<usize, StreamLog>,
+    streams: BTreeMap<usize, StreamLog>,
+    new: Vec<Launch>,
     /// The threads that have queued work, the latest first.
     tids: Vec<u32>,
     first_graph: Option<u64>,
@@ -35,31 +36,36 @@ pub struct StreamLog {
     waits: VecDeque<(u64, OpRef)>,
 }
 
+#[inline]
 pub fn is_work(op: &Op) -> bool {
     Call::from_number(op.call.into())
         .is_some_and(|call| call.role() == Role::Launch || call.moves_data())
         && !op.flags.has(Flags::FAILED)
 }
 
+#[inline]
 pub fn awaited(op: &Op) -> Option<OpRef> {
     (u32::from(op.call) == Call::StreamWaitEvent.number()).then_some(OpRef(op.extra))
 }
 
 impl LaunchReader {
     /// Gives the new launches in the order of their queueing, and tells of each stream's progress.
-    pub fn read(&mut self, area: &Area, profiler: &mut Profiler, now_ns: u64) -> Vec<Launch> {
-        let (all, mut launches, mut passed) = (&area.streams, Vec::new(), Vec::new());
+    pub fn read(&mut self, area: &Area, profiler: &mut Profiler, now_ns: u64) -> &[Launch] {
+        let (all, mut passed) = (&area.streams, Vec::new());
+        self.new.clear();
         for slot in all.active() {
             let log = self.streams.entry(slot).or_default();
             let last = all.slots[slot].queued().0;
             let mut missed = 0;
-            for position in (log.read + 1).max(last.saturating_sub(RING - 64))..=last {
+            for position in (log.read + 1).max(last.saturating_sub(RING - 64))..last + 1 {
                 // The last one may still be on its way into the log.
                 let Some(op) = all.read(slot, position) else { continue };
                 missed += position - std::mem::replace(&mut log.read, position) - 1;
-                log.waits.extend(awaited(&op).map(|record| (position, record)));
+                if let Some(record) = awaited(&op) {
+                    log.waits.push_back((position, record));
+                }
                 if is_work(&op) {
-                    if !log.users.contains(&op.tid) {
+                    if log.users.iter().all(|&user| user != op.tid) {
                         log.users.truncate(MOST_USERS);
                         log.users.insert(0, op.tid);
                     }
@@ -68,15 +74,15 @@ impl LaunchReader {
                         self.has_several_graphs |=
                             *self.first_graph.get_or_insert(op.object) != op.object;
                     }
-                    let grid = [op.grid_x, op.grid_yz[0].into(), op.grid_yz[1].into()];
-                    launches.push(Launch {
+                    let [y, z] = op.grid_yz;
+                    self.new.push(Launch {
                         queued_ns: op.queued_ns,
                         op: OpId { stream: slot as u32, position },
                         site: op.site,
                         caller: op.site,
                         name: op.name,
                         tid: op.tid,
-                        blocks: grid.into_iter().fold(1, u32::saturating_mul),
+                        blocks: op.grid_x.saturating_mul(u32::from(y) * u32::from(z)),
                         missed: std::mem::take(&mut missed).try_into().unwrap_or(u32::MAX),
                         is_optimizers: false,
                         is_tuners: false,
@@ -98,8 +104,8 @@ impl LaunchReader {
         self.streams
             .iter()
             .for_each(|(&slot, log)| profiler.add_progress(slot as u32, log.finished, now_ns));
-        launches.sort_unstable_by_key(|launch| launch.queued_ns);
-        for launch in &mut launches {
+        self.new.sort_unstable_by_key(|launch| launch.queued_ns);
+        for launch in &mut self.new {
             self.origins.classify(area, launch);
             if self.tids.first() != Some(&launch.tid) {
                 self.tids.retain(|&tid| tid != launch.tid);
@@ -107,7 +113,7 @@ impl LaunchReader {
                 self.tids.truncate(MOST_THREADS);
             }
         }
-        launches
+        &self.new
     }
 
     pub fn streams(&self) -> impl Iterator<Item = (usize, &StreamLog)> {

@@ -131,13 +131,14 @@ impl ProfileCollector {
         let now_ns = clock::now_ns();
         let launches = self.launches.read(area, &mut self.profiler, now_ns);
         // A rank's launches are compared by line. Otherwise only the end of a long pause needs one.
-        let mut last_ns = self.unanswered.back().map(|(moment, _)| moment.at_ns);
-        for launch in launches {
-            if uses_nccl || last_ns.take_if(|last_ns| launch.queued_ns > *last_ns).is_some() {
-                lines.want(launch.site);
-            }
-            self.profiler.add_launch(launch);
+        if uses_nccl {
+            launches.iter().for_each(|launch| lines.want(launch.site));
+        } else if let Some((last, _)) = self.unanswered.back()
+            && let Some(next) = launches.iter().find(|launch| launch.queued_ns > last.at_ns)
+        {
+            lines.want(next.site);
         }
+        self.profiler.add_launches(launches);
         if let Some(Poll::Ready(answer)) = self.threads.as_ref().map(Pending::poll) {
             self.threads = None;
             if let Some(Answer::Sample(threads)) = answer {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::record::{Arena, Site, SiteFrame};
+use crate::abi::record::{Arena, SiteFrame};
 use crate::collect::preload::area::Area;
 use crate::collect::preload::sites;
 use crate::history::profile::{IdMap, Launch};
@@ -42,21 +42,27 @@ enum File {
 }
 
 impl Origins {
+    #[inline]
     pub fn classify(&mut self, area: &Area, launch: &mut Launch) {
-        let is_tuner = || {
-            area.text(launch.name).is_some_and(|name| TUNERS.iter().any(|part| name.contains(part)))
-        };
-        launch.is_tuners = *self.tuners.entry(launch.name.into()).or_insert_with(is_tuner);
-
-        let (id, index) = (launch.site, launch.site as usize);
-        let Some(site) = area.sites.get(id) else { return };
-        self.known.resize(self.known.len().max(index + 1), None);
-        let origin = self.known[index].unwrap_or_else(|| self.learn(area, id, site));
-        self.known[index] = Some(origin);
-        (launch.is_optimizers, launch.caller) = (origin.is_optimizers, origin.caller);
+        let known = self.tuners.get(&launch.name.into()).copied();
+        launch.is_tuners = known.unwrap_or_else(|| self.learn_kernel(area, launch.name));
+        let known = self.known.get(launch.site as usize).copied().flatten();
+        if let Some(origin) = known.or_else(|| self.learn_site(area, launch.site)) {
+            (launch.is_optimizers, launch.caller) = (origin.is_optimizers, origin.caller);
+        }
     }
 
-    fn learn(&mut self, area: &Area, id: u32, site: &Site) -> Origin {
+    #[cold]
+    fn learn_kernel(&mut self, area: &Area, name: u32) -> bool {
+        let is_tuner =
+            area.text(name).is_some_and(|name| TUNERS.iter().any(|part| name.contains(part)));
+        self.tuners.insert(name.into(), is_tuner);
+        is_tuner
+    }
+
+    #[cold]
+    fn learn_site(&mut self, area: &Area, id: u32) -> Option<Origin> {
+        let site = area.sites.get(id)?;
         let frames = sites::python_frames(area, site.python.load(Relaxed));
         let frames = Vec::from_iter(frames.map(|frame| (self.file(area, frame.file), frame)));
         let is_first_call = frames.first().is_some_and(|own| own.0 == File::FirstJitCall);
@@ -67,10 +73,13 @@ impl Origins {
         });
         let rest = [&site.call, &site.range, &site.native].map(|word| word.load(Relaxed).into());
         let hash = words.chain(rest).fold(0, Arena::mix);
-        Origin {
+        let origin = Origin {
             is_optimizers: frames.iter().any(|own| own.0 == File::Optimizer),
             caller: *self.callers.entry(hash).or_insert(id),
-        }
+        };
+        self.known.resize(self.known.len().max(id as usize + 1), None);
+        self.known[id as usize] = Some(origin);
+        Some(origin)
     }
 
     fn file(&mut self, area: &Area, text: u32) -> File {
