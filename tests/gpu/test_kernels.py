@@ -25,7 +25,7 @@ class Kernels(GpuTest):
         ]
         assert [build.wait() for build in builds] == [0, 0]
         program = f"{cls.folder}/O0"
-        cases = {name: (KILL, program, name) for name in "chevrons graph lazy value resets".split()}
+        cases = {name: (KILL, program, name) for name in "chevrons graph lazy value".split()}
         cases |= {
             "optimized": (KILL, f"{cls.folder}/O2", "chevrons"),
             "off": (f"{KILL} --marks off", program, "chevrons"),
@@ -40,6 +40,8 @@ class Kernels(GpuTest):
             cls.runs = dict(
                 zip(cases, pool.map(lambda case: watch(*case), cases.values()), strict=True)
             )
+        # The end of another hung process would hold up its resets past the timeout.
+        cls.runs["resets"] = watch(KILL, program, "resets")
 
     def finding(self, case):
         process, report = self.runs[case]
