@@ -22,7 +22,7 @@ WORKLOADS = {
     "tiny": (1000, 1.05),
 }
 # A stream saves up marks while recording is off, and a round that is not counted spends those.
-NEED_LEAD_IN = {"gpu-limited"}
+NEED_LEAD_IN = {"gpu-limited", "host-limited"}
 WARM_UP = [f"{name} {3 * rounds} on off on" for name, (rounds, _) in WORKLOADS.items()]
 PAIRS_IN_A_TURN = 6
 PROFILED_PAIRS = 3
