@@ -251,6 +251,8 @@ static void* run(void* argument) {
         }
         // The stream is left to end with its context, with work that is not known to have finished.
         queue_work(own, stream);
+        // That work may still write its cell during the next round, which therefore gets another.
+        own->cell += 256;
         pause_sometimes(own);
         CU(cuDevicePrimaryCtxRelease_v2, 0);
         pause_sometimes(own);
