@@ -412,3 +412,13 @@ fn a_loop_that_is_compiled_and_tuned_in_each_step_keeps_its_steps() {
     }
     assert_eq!(log.steps().count, 20);
 }
+
+#[test]
+fn launches_that_reach_the_log_late_keep_the_batch_in_the_order_of_time() {
+    let mut log = Log::default();
+    log.launch(1);
+    let first = log.profiler.batch.launches[0];
+    log.profiler.add_launches(&[400, 900, 1500].map(|queued_ns| Launch { queued_ns, ..first }));
+    let times = Vec::from_iter(log.profiler.batch.launches.iter().map(|launch| launch.queued_ns));
+    assert_eq!(times, [1000, 1000, 1000, 1500]);
+}
